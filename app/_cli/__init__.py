@@ -1,0 +1,54 @@
+"""The `feasym` command. Each command imports the heavy libraries only when it runs."""
+
+import sys
+from typing import Annotated, NoReturn
+
+import typer
+
+from feasym import __version__
+from feasym._cli import maps, models, simulate
+from feasym.symbolic.errors import ModelError, SolverError
+
+app = typer.Typer(
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command("map")(maps.command)
+app.command("simulate")(simulate.command)
+app.command("models")(models.list_models)
+app.command("show")(models.show)
+app.command("new")(models.new)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"feasym {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Map where a controller can be trusted. Start with: feasym map braking"""
+
+
+def main() -> None:
+    """Exit status: 0 done, 1 the solver failed, 2 bad input, 130 interrupted."""
+    try:
+        app(prog_name="feasym")
+    except ModelError as error:
+        _fail(str(error), 2)
+    except MemoryError:
+        _fail("There is not enough memory for this job; use a smaller grid or a shorter horizon.", 2)
+    except SolverError as error:
+        _fail(str(error), 1)
+
+
+def _fail(message: str, status: int) -> NoReturn:
+    print(message, file=sys.stderr)
+    sys.exit(status)

@@ -1,0 +1,77 @@
+"""The summary of some maps of one problem."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from feasym._cli.output import table
+from feasym.solvers.core.arrays import Floats, describe
+from feasym.solvers.feasibility.result import FeasibilityMap, Label
+from feasym.symbolic.problem import Problem
+
+
+def in_force(problem: Problem) -> list[str]:
+    plant = problem.plant
+    bounds = [f"{low:g} <= {name} <= {high:g}" for name, (low, high) in zip(plant.u, plant.bounds, strict=True)]
+    values = describe(plant.p, map(float, plant.values.values()))
+    return [
+        "Constraints in force (a state's window is not one):",
+        *(
+            [f"  {constraint.name}: {constraint.text()}" for constraint in problem.constraints]
+            or ["  none on the states"]
+        ),
+        *([f"  input bounds: {', '.join(bounds)}"] if bounds else []),
+        *([f"  with {values}"] if values else []),
+    ]
+
+
+def extent(region: FeasibilityMap) -> str:
+    states, grid = region.problem.plant.x, region.grid
+    if grid is None:
+        return f"{region.labels.size} points"
+    spans = ", ".join(f"{states[i]} from {grid.nodes[i][0]:g} to {grid.nodes[i][-1]:g}" for i in grid.free)
+    fixed = describe([states[index] for index in grid.fixed], grid.fixed.values())
+    return f"{' x '.join(map(str, grid.shape))} nodes, {spans}" + (f", at {fixed}" if fixed else "")
+
+
+def summarise(regions: Sequence[FeasibilityMap], asked: Sequence[Floats]) -> tuple[list[str], dict[str, Any]]:
+    problem = regions[0].problem
+    maps = [_facts(region, asked) for region in regions]
+    columns = ["ifr", *(["efr"] if regions[0].closed_loop else []), "unknown"]
+    rows = [
+        [facts["controller"], *(f"{facts[key]} ({facts[key] / facts['nodes']:.1%})" for key in columns)]
+        for facts in maps
+    ]
+    lines = [
+        f"{problem.name or 'Map'}: {extent(regions[0])}",
+        *in_force(problem),
+        "",
+        *table([["", *(key if key == "unknown" else key.upper() for key in columns)], *rows]),
+    ]
+    for facts in maps:
+        notes = [
+            *([f"{facts['observed']} endless labels are observed, not proven."] if facts["observed"] else []),
+            *(
+                [f"{facts['clipped']} runs asked for inputs beyond the bounds, which were cut to them."]
+                if facts["clipped"]
+                else []
+            ),
+            *facts["explanations"],
+        ]
+        lines += [f"{facts['controller']}: {note}" if len(maps) > 1 else note for note in notes]
+    constraints = {constraint.name: constraint.text() for constraint in problem.constraints}
+    return lines, {"model": problem.name, "constraints": constraints, "maps": maps}
+
+
+def _facts(region: FeasibilityMap, asked: Sequence[Floats]) -> dict[str, Any]:
+    counts = region.counts
+    return {
+        "controller": region.caption,
+        "nodes": region.labels.size,
+        "ifr": int(region.ifr.sum()),
+        "efr": counts[Label.ENDLESS] if region.closed_loop else None,
+        "unknown": counts[Label.UNKNOWN],
+        "observed": int(((region.labels == Label.ENDLESS) & ~region.proven).sum()),
+        "clipped": int(region.clipped.sum()),
+        "labels": {label.name.lower(): count for label, count in counts.items()},
+        "explanations": [str(region.explain(state)) for state in asked],
+    }

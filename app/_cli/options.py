@@ -1,0 +1,123 @@
+"""The options that commands share, and how their text is read."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from feasym.symbolic.errors import ModelError, choice, located, shorten
+
+if TYPE_CHECKING:
+    from feasym.symbolic.mpc import MPC
+    from feasym.symbolic.problem import Problem
+
+
+def text_option(metavar: str, text: str, *names: str) -> Any:
+    return typer.Option(*names, metavar=metavar, help=text, show_default=False)
+
+
+Model = Annotated[str, typer.Argument(metavar="MODEL", help="A built-in name or the path of a model file.")]
+Settings = Annotated[list[str] | None, text_option("NAME=VALUE", "Give a parameter another value.", "--set")]
+Out = Annotated[Path, typer.Option(metavar="FOLDER", help="Where to write the files.")]
+Format = Annotated[str, typer.Option("--format", metavar="png|svg|pdf", help="The picture's format.")]
+Json = Annotated[bool, typer.Option("--json", help="Print the summary as one JSON object.")]
+Csv = Annotated[bool, typer.Option("--csv", help="Write a CSV table too.")]
+GridCounts = Annotated[str | None, text_option("N[,N...]", "Nodes for each free state.  [default: 101]", "--grid")]
+At = Annotated[list[str] | None, text_option("STATE=VALUE", "Fix a state, for a slice.", "--at")]
+
+Horizon = Annotated[str | None, text_option("N", "The MPC's horizon.")]
+Form = Annotated[str | None, text_option("pointwise|barrier|soft", "The form of the MPC's constraints.")]
+Steps = Annotated[str | None, text_option("N", "How many predicted steps are constrained.")]
+Rate = Annotated[str | None, text_option("NUMBER", "The barrier's rate, above 0 and at most 1.")]
+Rows = Annotated[str | None, text_option("each|last", "A barrier row at each step, or only the last.")]
+Weight = Annotated[str | None, text_option("NUMBER", "The price of a unit of soft violation.")]
+Terminal = Annotated[list[str] | None, text_option("RELATION", "A constraint on the last predicted state.")]
+Constraints = Annotated[list[str] | None, text_option("RELATION", "What the MPC imposes in place of the constraints.")]
+Policy = Annotated[list[str] | None, text_option("EXPRESSION", "A feedback law in place of the MPC, one an input.")]
+Fallback = Annotated[list[str] | None, text_option("EXPRESSION", "The law to apply where the MPC has no solution.")]
+TruePlant = Annotated[
+    list[str] | None, text_option("MODEL|NAME=VALUE", "The true plant, or a parameter of it.", "--plant")
+]
+Disturbance = Annotated[list[str] | None, text_option("nominal|NAME=VALUE", "The disturbance that acts.")]
+
+DEFAULT_OUT = Path("results")
+
+
+def items(text: str) -> list[str]:
+    """A list split at the commas outside brackets."""
+    return [item.strip() for item in re.split(r",(?![^()]*\))", text.strip().strip("[]")) if item.strip()]
+
+
+def assignments(given: Iterable[str] | None, option: str) -> dict[str, str]:
+    pairs = [item.partition("=") for text in given or () for item in items(text)]
+    for name, sign, value in pairs:
+        if not (name and value):
+            raise ModelError(
+                f'{option}: cannot read "{shorten(name + sign + value)}"; write name=value, with a decimal point.'
+            )
+    return {name.strip(): value.strip() for name, _, value in pairs}
+
+
+def load(model: str, settings: list[str] | None) -> "Problem":
+    from feasym import models
+
+    return models.load(model, **assignments(settings, "--set"))
+
+
+def numbers(text: str, problem: "Problem", option: str) -> list[float]:
+    with located(option):
+        return [problem.plant.number(item) for item in items(text)]
+
+
+def state(text: str, problem: "Problem", option: str) -> Any:
+    """`1,2` or `d=1,v=2`."""
+    return assignments([text], option) if "=" in text else numbers(text, problem, option)
+
+
+def grid_counts(text: str, problem: "Problem") -> Any:
+    counts = numbers(text.lower().replace("x", ","), problem, "--grid")
+    return counts[0] if len(counts) == 1 else counts
+
+
+def picture_format(text: str) -> str:
+    with located("--format"):
+        return choice(text.lstrip("."), ("png", "svg", "pdf"))
+
+
+def mpc_with(problem: "Problem", **given: Any) -> "MPC":
+    """The model's MPC with the keys that the command line gives."""
+    from feasym.symbolic.mpc import MPC
+
+    changes = {key: value for key, value in given.items() if value is not None}
+    for key in changes.keys() & {"horizon", "steps", "rate", "weight"}:
+        with located(f"--{key}"):
+            changes[key] = problem.plant.number(changes[key])
+    if problem.mpc is None and "horizon" not in changes:
+        raise ModelError("[mpc]: the model has none; add the table with a horizon, or give --horizon or --policy.")
+    return problem.mpc.replace(**changes) if problem.mpc else MPC(**changes)
+
+
+def controller_with(problem: "Problem", policy: list[str] | None, fallback: list[str] | None, **keys: Any) -> Any:
+    from feasym.solvers.feasibility.running import controller
+
+    if policy and (clash := [key for key, value in keys.items() if value is not None]):
+        raise ModelError(f"--{clash[0]} sets the MPC, which --policy replaces; leave one of the two out.")
+    chosen: Any = policy or (mpc_with(problem, **keys) if problem.plant.inputs else None)
+    return controller(problem, chosen, fallback) if fallback else chosen
+
+
+def surroundings(problem: "Problem", plant: list[str] | None, disturbance: list[str] | None) -> dict[str, Any]:
+    """The arguments `plant` and `disturbance`."""
+    true = None
+    if plant:
+        files = [text for text in plant if "=" not in text]
+        true = load(files[-1], None) if files else problem
+        true = true.with_parameters(**assignments([text for text in plant if "=" in text], "--plant"))
+    acting: Any = None
+    if disturbance:
+        acting = (
+            "nominal" if disturbance[0].lower() == "nominal" else state(",".join(disturbance), problem, "--disturbance")
+        )
+    return {"plant": true, "disturbance": acting}

@@ -1,0 +1,52 @@
+"""What a command prints, and what it calls its files."""
+
+import hashlib
+import json
+import math
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+_LONGEST_NAME = 90
+
+
+def file_stem(model: str, job: str, **options: Any) -> str:
+    """A name that holds the options, so that a run with other options leaves this one's files alone."""
+    given = {key: value for key, value in options.items() if value not in (None, False, [], "")}
+    parts = [
+        key if value is True else f"{key}={','.join(map(str, value)) if isinstance(value, list) else value}"
+        for key, value in given.items()
+    ]
+    full = "_".join([f"{Path(model).stem}-{job}", *parts]).replace(" ", "")
+    name = re.sub(r"[^\w=,.+-]+", "", full)[:_LONGEST_NAME]
+    return name if name == full else f"{name}_{hashlib.sha256(full.encode()).hexdigest()[:6]}"
+
+
+def table(rows: Sequence[Sequence[str]]) -> list[str]:
+    """Columns that line up: the first to the left, the others to the right."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return [
+        "   ".join(
+            [row[0].ljust(widths[0]), *(cell.rjust(width) for cell, width in zip(row[1:], widths[1:], strict=True))]
+        )
+        for row in rows
+    ]
+
+
+def report(as_json: bool, lines: Sequence[str], facts: dict[str, Any], files: Sequence[Path] = ()) -> None:
+    """Print the summary and the files written, as text or as one JSON object."""
+    if as_json:
+        print(json.dumps(_plain(facts | {"files": [str(path) for path in files]})))
+    else:
+        print("\n".join([*lines, *([""] if files and lines else []), *(f"Wrote {path}" for path in files)]))
+
+
+def _plain(value: Any) -> Any:
+    """Strict JSON has no arrays of NumPy's and no infinity."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, dict):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

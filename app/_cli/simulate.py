@@ -1,0 +1,67 @@
+"""`feasym simulate`."""
+
+from typing import Annotated
+
+from feasym._cli import options as o
+from feasym._cli.output import file_stem, report
+from feasym.symbolic.errors import ModelError, SolverError
+
+_DEFAULT_STEPS = 100
+
+
+def command(
+    model: o.Model,
+    x0: Annotated[str | None, o.text_option("X1,X2,...", "The starting state.", "--x0")] = None,
+    duration: Annotated[
+        str | None, o.text_option("TIME", f"How long to run.  [default: {_DEFAULT_STEPS} steps]")
+    ] = None,
+    horizon: o.Horizon = None,
+    form: o.Form = None,
+    steps: o.Steps = None,
+    rate: o.Rate = None,
+    rows: o.Rows = None,
+    weight: o.Weight = None,
+    terminal: o.Terminal = None,
+    constraints: o.Constraints = None,
+    policy: o.Policy = None,
+    fallback: o.Fallback = None,
+    plant: o.TruePlant = None,
+    disturbance: o.Disturbance = None,
+    settings: o.Settings = None,
+    out: o.Out = o.DEFAULT_OUT,
+    picture: o.Format = "png",
+    as_json: o.Json = False,
+) -> None:
+    """Run the closed loop from one state. It stops, with status 1, where the MPC has no solution."""
+    from feasym._saving import save
+    from feasym.solvers.core.arrays import describe
+    from feasym.solvers.feasibility.running import simulate
+
+    problem, picture = o.load(model, settings), o.picture_format(picture)
+    if x0 is None:
+        raise ModelError(f"--x0: give the starting state, as values for {','.join(map(str, problem.plant.x))}.")
+    keys = {"horizon": horizon, "form": form, "steps": steps, "rate": rate, "rows": rows, "weight": weight}
+    controller = o.controller_with(problem, policy, fallback, **keys, terminal=terminal, constraints=constraints)
+    run = simulate(
+        problem,
+        controller,
+        o.state(x0, problem, "--x0"),
+        duration or _DEFAULT_STEPS * (problem.plant.dt or 0.1),
+        on_failure="stop",
+        **o.surroundings(problem, plant, disturbance),
+    )
+    named = {"terminal": terminal, "constraints": constraints, "policy": policy, "fallback": fallback, "plant": plant}
+    stem = file_stem(model, "run", x0=x0, duration=duration, **keys, **named, disturbance=disturbance, set=settings)
+    files = [save(run, out / f"{stem}.{suffix}") for suffix in (picture, "npz", "csv")]
+    lines = [
+        f"{problem.name or 'Run'}: from {describe(problem.plant.x, run.x[0])}",
+        f"At t = {run.t[-1]:g}: {describe(problem.plant.x, run.x[-1])}, with a cost of {run.cost:.6g}.",
+        f"A constraint is broken at t = {run.t[run.violated_at]:g}."
+        if run.violated_at >= 0
+        else "No constraint is broken so far.",
+        *(["Inputs beyond the bounds were cut to them."] if run.clipped else []),
+    ]
+    facts = {key: getattr(run, key) for key in ("cost", "stopped_at", "violated_at", "clipped", "reason")}
+    report(as_json, lines, {"model": problem.name, "time": run.t[-1], "state": run.x[-1]} | facts, files)
+    if run.reason:
+        raise SolverError(f"The run {run.reason}.")

@@ -1,0 +1,169 @@
+"""A map as a picture: a strip for one free state, an image for two, and slices for more."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import to_rgba_array
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+
+from feasym._plot.canvas import BLUE, PURPLE, Canvas, wrapped
+from feasym.solvers.core.arrays import Floats, Ints, describe
+from feasym.solvers.core.trajectory import Trajectory
+from feasym.solvers.feasibility.explain import run_from
+from feasym.solvers.feasibility.result import FeasibilityMap, Label
+
+# The lightness differs too, so that the labels stay apart in grey.
+COLOURS = dict(zip(Label, ("#262626", "#F2F2F2", "#F5C04A", BLUE, PURPLE), strict=True))
+MEANINGS = dict(
+    zip(
+        Label,
+        ("breaks a constraint", "no solution", "feasible now, lost later", "endlessly feasible (EFR)", "unknown"),
+        strict=True,
+    )
+)
+_SLICES = 6
+_RUN: dict[str, Any] = {"color": "black", "linewidth": 1.1, "marker": "o", "markersize": 4, "markerfacecolor": "white"}
+_CROSS: dict[str, Any] = {
+    "marker": "X",
+    "markersize": 9,
+    "color": "#D55E00",
+    "markeredgecolor": "white",
+    "linestyle": "",
+}
+
+
+@dataclass(frozen=True)
+class Panel:
+    """The labels over the `shown` states, with the other states at `fixed`."""
+
+    region: FeasibilityMap
+    labels: Ints
+    shown: tuple[int, ...]
+    fixed: dict[int, float]
+
+
+def draw(
+    result: FeasibilityMap | Sequence[FeasibilityMap], canvas: Canvas, trajectories: Any = ()
+) -> list[tuple[Panel, Axes]]:
+    regions = list(result) if isinstance(result, Sequence) else [result]
+    panels = [panel for region in regions for panel in _panels(region, _SLICES if len(regions) == 1 else 3)]
+    strip, several = len(panels[0].shown) == 1, len(panels) > 1
+    columns = 1 if strip else 2 if len(panels) == 4 else min(len(panels), 3)
+    size = (5.5, 1.3) if strip else (3.5, 3.2) if several else (5.2, 4.2)
+    common = regions[0].caption if len({region.caption for region in regions}) == 1 and several else ""
+    axes = canvas.panels(len(panels), columns, size, f"{regions[0].problem.name}\n{common}".strip())
+    lines: dict[str, Any] = {}
+    for panel, ax in zip(panels, axes, strict=True):
+        _draw_labels(panel, ax)
+        states = panel.region.problem.plant.x
+        where = describe([states[index] for index in panel.fixed], panel.fixed.values())
+        ax.set_title(
+            wrapped(f"{'' if common else panel.region.caption}\n{where}".strip(), size[0] + 0.5), fontsize="medium"
+        )
+        for run in _runs(panel, trajectories):
+            lines |= _draw_run(run, panel, ax)
+
+    meanings = MEANINGS if regions[0].closed_loop else MEANINGS | {Label.INITIAL: "feasible now (IFR), not followed"}
+    present = [label for label in reversed(Label) if any((panel.labels == label).any() for panel in panels)]
+    patches = [
+        Patch(facecolor=COLOURS[label], edgecolor="0.4", linewidth=0.5, label=meanings[label]) for label in present
+    ]
+    canvas.legend([*patches, *(Line2D([], [], label=text, **style) for text, style in lines.items())])
+    return list(zip(panels, axes, strict=True))
+
+
+def _panels(region: FeasibilityMap, slices: int) -> list[Panel]:
+    grid = region.grid
+    if grid is None:
+        return [Panel(region, region.labels, tuple(range(min(2, len(region.problem.plant.states)))), {})]
+    if len(grid.free) <= 2:
+        return [Panel(region, region.labels, grid.free, grid.fixed)]
+    third, middle = grid.shape[2], [count // 2 for count in grid.shape[3:]]
+    periodic = region.problem.plant.states[grid.free[2]].periodic
+    panels = []
+    for index in np.unique(
+        np.linspace(0, third - (not periodic), min(slices, third), endpoint=not periodic).round().astype(int)
+    ):
+        fixed = {
+            state: float(grid.nodes[state][node]) for state, node in zip(grid.free[2:], [index, *middle], strict=True)
+        }
+        panels.append(Panel(region, region.labels[:, :, index, *middle], grid.free[:2], fixed | grid.fixed))
+    return panels
+
+
+def _draw_labels(panel: Panel, ax: Axes) -> None:
+    region, states = panel.region, panel.region.problem.plant.states
+    palette = to_rgba_array(list(COLOURS.values()))
+    ax.set_xlabel(states[panel.shown[0]].title)
+    if len(panel.shown) == 1:
+        ax.set_yticks([])
+    else:
+        ax.set_ylabel(states[panel.shown[1]].title)
+    if region.grid is None:
+        x, y = np.vstack([region.states.T[:2], np.zeros(len(panel.labels))])[:2]
+        few = len(x) < 2000
+        ax.scatter(
+            x, y, 24 if few else 4, palette[panel.labels], edgecolors="0.4", linewidths=0.3 * few, rasterized=not few
+        )
+        return
+    limits = [_edges(region.grid.nodes[index]) for index in panel.shown] + [(-1.0, 1.0)]
+    image = (255 * palette).round().astype(np.uint8)[np.atleast_2d(panel.labels.T)]
+    ax.imshow(image, origin="lower", extent=(*limits[0], *limits[1]), aspect="auto", interpolation="none")
+    ax.autoscale(False)
+
+
+def _edges(nodes: Floats) -> tuple[float, float]:
+    half = (nodes[1] - nodes[0]) / 2
+    return nodes[0] - half, nodes[-1] + half
+
+
+def _runs(panel: Panel, given: Any) -> list[Trajectory]:
+    """The trajectories, and the runs from the given states. A state may leave out what the panel fixes."""
+    runs = []
+    for item in [given] if isinstance(given, Trajectory) else given:
+        start = item
+        if not isinstance(item, Trajectory | dict) and np.size(item) == len(panel.shown):
+            values = dict(zip(panel.shown, np.ravel(item).tolist(), strict=True)) | panel.fixed
+            start = [values[index] for index in sorted(values)]
+        runs.append(item if isinstance(item, Trajectory) else run_from(panel.region, start))
+    return runs
+
+
+def _draw_run(run: Trajectory, panel: Panel, ax: Axes) -> dict[str, Any]:
+    from matplotlib.patheffects import withStroke
+
+    drawn = {"closed-loop run": _RUN}
+    for index in np.ndindex(run.x.shape[:-2]):
+        failures = [
+            step for step in (np.asarray(run.stopped_at)[index], np.asarray(run.violated_at)[index]) if step >= 0
+        ]
+        path = run.x[index][: min(failures, default=len(run.t)) + 1, list(panel.shown)].T
+        x, y = np.vstack([path, np.zeros(path.shape[1])])[:2]
+        ax.plot(
+            *_broken_at_wraps(x, y, panel),
+            markevery=[0],
+            path_effects=[withStroke(linewidth=2.4, foreground="white")],
+            **_RUN,
+        )
+        if failures:  # a run that fails beyond the window gets its cross on the frame
+            ax.plot(
+                np.clip(x[-1], *sorted(ax.get_xlim())),
+                np.clip(y[-1], *sorted(ax.get_ylim())),
+                clip_on=False,
+                zorder=5,
+                **_CROSS,
+            )
+            drawn["where it fails"] = _CROSS
+    return drawn
+
+
+def _broken_at_wraps(x: Floats, y: Floats, panel: Panel) -> tuple[Floats, Floats]:
+    plant, jumps = panel.region.problem.plant, np.zeros(len(x) - 1, bool)
+    for values, index in zip((x, y), panel.shown, strict=False):
+        jumps |= plant.states[index].periodic & (np.abs(np.diff(values)) > np.ptp(plant.window[index]) / 2)
+    breaks = np.flatnonzero(jumps) + 1
+    return np.insert(x, breaks, np.nan), np.insert(y, breaks, np.nan)

@@ -1,0 +1,1 @@
+"""Lowers SymPy once to a CasADi graph, and prints that graph for each target."""

@@ -1,0 +1,1 @@
+"""One module a target, each printed from the same instruction list."""

@@ -1,0 +1,1 @@
+"""What every solver family shares. Inside the solvers a batch has one column a point."""

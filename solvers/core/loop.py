@@ -1,0 +1,107 @@
+"""A controller on the true plant: the one step that maps and simulations both take."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from feasym.solvers.core.arrays import Floats, Ints, as_columns
+from feasym.solvers.core.controller import Action, Controller, Memory, Outlook
+from feasym.solvers.core.model import Model
+from feasym.symbolic.errors import ModelError, choice, located, shorten
+from feasym.symbolic.plant import Plant
+from feasym.symbolic.problem import Problem
+
+Disturbance = Floats | Callable[..., Any]
+
+
+@dataclass(frozen=True)
+class ClosedLoop:
+    """`model` is the true plant. `foresee` tells what is certain about runs, given their states and memory."""
+
+    model: Model
+    controller: Controller
+    disturbance: Disturbance
+    foresee: Callable[[Floats, Memory], Outlook] | None = None
+
+    @cached_property
+    def autonomous(self) -> bool:
+        """Whether the same state always leads to the same next one."""
+        plant = self.model.plant
+        return not callable(self.disturbance) and not plant.uses_time(*plant.f)
+
+    def act(self, states: Floats, memory: Memory) -> Action:
+        """The controller's action, cut to the bounds of the true plant."""
+        action, (low, high) = self.controller.act(states, memory), self.model.bounds.T[:, :, None]
+        beyond = (action.inputs < low) | (action.inputs > high)
+        if not beyond.any():
+            return action
+        return Action(np.clip(action.inputs, low, high), action.status, action.memory, beyond.any(0) | action.clipped)
+
+    def surroundings(self, states: Floats, steps: Ints | int) -> tuple[Floats, Floats | float]:
+        """The disturbance and the time, as kernels take them."""
+        if self.autonomous and self.model.timeless:
+            return np.asarray(self.disturbance), 0.0
+        times = np.broadcast_to(steps * self.model.dt, states.shape[1])
+        return self.disturbances(states, times), times
+
+    def disturbances(self, states: Floats, times: Floats) -> Floats:
+        if not callable(self.disturbance):
+            return self.disturbance
+        values = np.empty((len(self.model.nominal), states.shape[1]))
+        for time in np.unique(times):
+            now = times == time
+            values[:, now] = as_columns(
+                self.disturbance(float(time), states[:, now].T), len(values), int(now.sum()), "disturbance"
+            )
+        return values
+
+    def advance(self, states: Floats, inputs: Floats, w: Floats, t: Floats | float) -> Floats:
+        return self.model.wrapped(self.model.step(states, inputs, w, t))
+
+
+def true_problem(problem: Problem, plant: Plant | Problem | None) -> Problem:
+    """The problem with the true plant in place of the controller's model."""
+    if plant is None:
+        return problem
+    true, model = plant.plant if isinstance(plant, Problem) else plant, problem.plant
+    with located("plant"):
+        if not isinstance(true, Plant):
+            raise ModelError(f"got {shorten(repr(plant))}, but it must be a feasym.Plant or Problem.")
+        for table in ("states", "inputs"):
+            names, wanted = (", ".join(v.name for v in getattr(each, table)) for each in (true, model))
+            if names != wanted:
+                raise ModelError(f"its {table} are {names}, but they must be the model's, in order: {wanted}.")
+        if None not in (true.step, model.step) and true.dt != model.dt:
+            raise ModelError(f"its step is {true.dt:g} and the model's is {model.dt:g}; make them equal.")
+        # The cost and the constraints may use names that only the model declares.
+        declared = {symbol.name for symbol in (*true.p, *true.definitions, *true.w)}
+        inherited = {
+            table: dict(getattr(true, table))
+            | {k: v for k, v in getattr(model, table).items() if k.name not in declared}
+            for table in ("parameters", "definitions")
+        }
+        return problem.replace(
+            plant=true.replace(**inherited, step=model.dt if true.step is None and model.step else true.step), mpc=None
+        )
+
+
+def checked_disturbance(given: Any, plant: Plant) -> Disturbance:
+    """Constant values in the plant's order, or a function of time and a batch of states."""
+    values = plant.nominal
+    with located("disturbance"):
+        if given is None or (isinstance(given, str) and choice(given, ["nominal"])):
+            return values
+        if not plant.disturbances:
+            raise ModelError("the plant has none; declare it in [disturbances] and use it in [dynamics].")
+        if callable(given):
+            return given  # type: ignore[no-any-return]
+        if not isinstance(given, Mapping):
+            if np.size(given) != len(values):
+                raise ModelError(f"got {np.size(given)} values, but the plant has {len(values)} disturbances.")
+            given = dict(zip(plant.w, np.ravel(given).tolist(), strict=True))
+        for key, value in given.items():
+            values[plant.index(key, plant.disturbances, "disturbance")] = plant.number(value)
+    return values

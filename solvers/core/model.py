@@ -1,0 +1,158 @@
+"""A problem lowered once: the step map, cost and constraints that every solver shares."""
+
+from collections.abc import Callable, Iterable
+from functools import cached_property, lru_cache
+from typing import Any
+
+import casadi as ca
+import numpy as np
+import sympy as sp
+
+from feasym.codegen.lowering import lower
+from feasym.codegen.targets.numpy import column_kernel
+from feasym.solvers.core.arrays import Floats
+from feasym.solvers.core.tolerance import Scales
+from feasym.symbolic.errors import ModelError
+from feasym.symbolic.problem import Problem
+from feasym.symbolic.rows import limits
+from feasym.symbolic.sampling import advance, hold_matrix
+
+Kernel = Callable[..., Floats]
+
+
+@lru_cache(maxsize=16)
+def lowered(problem: Problem) -> "Model":
+    return Model(problem)
+
+
+class Model:
+    """CasADi symbols for states `x`, inputs `u`, disturbances `w`, parameters `p` and time `t`, and graphs in them."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        self.plant = plant = problem.plant
+        self.x, self.u, self.w, self.p = (ca.SX.sym(name, len(getattr(plant, name))) for name in "xuwp")
+        self.t = ca.SX.sym("t")
+        self.values = np.array([float(value) for value in plant.values.values()])
+        self.nominal, self.window, self.bounds = plant.nominal, plant.window, plant.bounds
+        self.limits = limits(plant, problem.constraints)
+        self.on_state = np.array([not limit.has_input for limit in self.limits], bool)
+        self._periodic = [index for index, state in enumerate(plant.states) if state.periodic]
+        symbols = [*plant.x, *plant.u, *plant.w, *plant.p]
+        self._bindings = dict(zip(symbols, ca.vertcat(self.x, self.u, self.w, self.p).elements(), strict=True))
+        if plant.time is not None:
+            self._bindings[plant.time] = self.t
+
+    def lower(self, expressions: Iterable[sp.Basic]) -> ca.SX:
+        return lower([self.plant.expand(expression) for expression in expressions], self._bindings)
+
+    def function(self, *outputs: ca.SX) -> ca.Function:
+        """The outputs as a function of (x, u, w, p, t)."""
+        return ca.Function("model", [self.x, self.u, self.w, self.p, self.t], [ca.densify(out) for out in outputs])
+
+    def kernel(self, output: ca.SX) -> Kernel:
+        """A column as a function (x, u, w, t) of batches. All but x may be left out."""
+        evaluate, idle = column_kernel(self.function(output)), np.clip(0.0, *self.bounds.T)
+
+        def kernel(x: Floats, u: Floats = idle, w: Floats = self.nominal, t: float | Floats = 0.0) -> Floats:
+            return evaluate(x, u, w, self.values, np.asarray(t)[None])
+
+        return kernel
+
+    def at(self, x: Floats, u: Floats, *outputs: ca.SX) -> list[Floats]:
+        """The outputs at one point, with nominal disturbances."""
+        return [out.full() for out in self.function(*outputs).call([x, u, self.nominal, self.values, 0.0])]
+
+    @cached_property
+    def f(self) -> ca.SX:
+        return self.lower(self.plant.f)
+
+    @cached_property
+    def h(self) -> ca.SX:
+        return self.lower(limit.h for limit in self.limits)
+
+    @cached_property
+    def dt(self) -> float:
+        if self.plant.dt is None:
+            raise ModelError("[time] step: this job holds inputs over a sampling time; add one, such as step = 0.1.")
+        return self.plant.dt
+
+    @cached_property
+    def sampling(self) -> tuple[str, int]:
+        """The method that makes the step map, and its substeps."""
+        plant = self.plant
+        if plant.kind == "discrete":
+            return "discrete", 1
+        if plant.method is None and plant.is_linear:
+            return "exact", 1
+        return plant.method or "rk4", 1 if plant.substeps is None else int(plant.number(plant.substeps))
+
+    @cached_property
+    def next_state(self) -> ca.SX:
+        """The step map. Controllers predict with it, and maps and simulations run it."""
+        return self.sampled(*self.sampling)
+
+    def sampled(self, method: str, substeps: int) -> ca.SX:
+        if method == "discrete":
+            return self.f
+        if method == "exact":
+            (jacobian,) = self.at(self.window[:, 0], np.clip(0.0, *self.bounds.T), ca.jacobian(self.f, self.x))
+            return self.x + ca.mtimes(ca.sparsify(ca.DM(hold_matrix(jacobian, self.dt))), self.f)
+        self.dt  # noqa: B018 (refuses a plant with no step)
+        f = self.function(self.f)
+
+        def derivative(t: Any, x: Any) -> Any:
+            return f(x, self.u, self.w, self.p, t)
+
+        return advance(method, substeps, derivative, self.t, self.x, self.lower([self.plant.step]))
+
+    @cached_property
+    def step(self) -> Kernel:
+        return self.kernel(self.next_state)
+
+    def wrapped(self, states: Floats) -> Floats:
+        """The states with each periodic one brought into its window. Those inside stay as they are, to the bit."""
+        for index in self._periodic:
+            low, high = self.window[index]
+            with np.errstate(invalid="ignore"):
+                if (beyond := (states[index] < low) | (states[index] >= high)).any():
+                    states = states.copy()
+                    states[index, beyond] = low + (states[index, beyond] - low) % (high - low)
+        return states
+
+    @cached_property
+    def timeless(self) -> bool:
+        """Whether the dynamics, the cost and the constraints are all free of the time."""
+        return not self.plant.uses_time(*self.plant.f, self.problem.cost.stage, *(limit.h for limit in self.limits))
+
+    @cached_property
+    def stage(self) -> Kernel:
+        return self.kernel(self.lower([self.problem.cost.stage]))
+
+    @cached_property
+    def scales(self) -> Scales:
+        centre, idle = self.window.mean(1), np.clip(0.0, *self.bounds.T)
+        moved = self.f if self.plant.dt is None else self.next_state
+        a, b = self.at(centre, idle, ca.jacobian(moved, self.x), ca.jacobian(moved, self.u))
+        return Scales.of(self.window, self.bounds, a, b)
+
+    @cached_property
+    def growth(self) -> float:
+        """The largest factor by which a step of the open loop is seen to amplify an error, and at least 1."""
+        n = self.x.numel()
+        slopes = self.kernel(ca.vec(ca.jacobian(self.next_state, self.x)))(*self.scales.samples()).T.reshape(-1, n, n)
+        return float(np.abs(np.linalg.eigvals(slopes[np.isfinite(slopes).all((1, 2))])).max(initial=1.0))
+
+    def row_scales(self, rows: ca.SX) -> Floats:
+        """How much each row changes as the states and inputs move by their scales."""
+        slopes = self.kernel(ca.vec(ca.jacobian(rows, ca.vertcat(self.x, self.u))))(*self.scales.samples())
+        return self.scales.of_rows(slopes.reshape(self.x.numel() + self.u.numel(), rows.numel(), slopes.shape[1]))
+
+    @cached_property
+    def limit_scales(self) -> Floats:
+        return self.row_scales(self.h)
+
+    @cached_property
+    def excess(self) -> Kernel:
+        """The real constraints, each divided by its scale: above `TOLERANCE` is broken."""
+        return self.kernel(self.h / ca.DM(self.limit_scales) if self.limits else self.h)

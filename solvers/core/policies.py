@@ -1,0 +1,68 @@
+"""Controllers with no program inside: formulas and Python functions."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import sympy as sp
+
+from feasym.solvers.core.arrays import Floats, as_columns
+from feasym.solvers.core.controller import Action, Memory, Status
+from feasym.solvers.core.model import Model
+from feasym.symbolic.algebra import symbols_in
+from feasym.symbolic.errors import ModelError, located
+from feasym.symbolic.expressions import expression
+from feasym.symbolic.plant import Plant
+
+
+@dataclass(frozen=True)
+class NamedFunction:
+    """What a saved result keeps of a Python function."""
+
+    name: str
+
+    def __call__(self, *_: Any) -> Any:
+        raise ModelError(f'the Python function "{self.name}" was saved by name only; make the map again to run it.')
+
+
+class Policy:
+    """A feedback law on columns. Where it gives a NaN or an infinity, it is undecided."""
+
+    memoryless = True
+
+    def __init__(self, law: Callable[[Floats], Floats]) -> None:
+        self.law = law
+
+    def start(self, count: int) -> Memory:
+        return np.empty((0, count))
+
+    def act(self, states: Floats, memory: Memory) -> Action:
+        inputs = self.law(states)
+        return Action(inputs, np.where(np.isfinite(inputs).all(0), Status.SOLVED, Status.NOT_FINITE), memory)
+
+
+def formulas(given: Any, plant: Plant) -> tuple[sp.Expr, ...]:
+    """One expression of the states for each input."""
+    with located("policy"):
+        values = list(given) if isinstance(given, list | tuple | sp.MatrixBase | np.ndarray) else [given]
+        if len(values) != len(plant.inputs):
+            raise ModelError(
+                f"got {len(values)} expressions, but the plant has {len(plant.inputs)} inputs; give one each."
+            )
+        policy = tuple(expression(value, plant.scope) for value in values)
+        if others := symbols_in(*map(plant.expand, policy)) - {*plant.x, *plant.p}:
+            raise ModelError(f"it uses {min(map(str, others))}, but it may use only states and parameters.")
+    return policy
+
+
+def formula_policy(model: Model, policy: tuple[sp.Expr, ...]) -> Policy:
+    return Policy(model.kernel(model.lower(policy)))
+
+
+def function_policy(model: Model, function: Callable[[Floats], Any]) -> Policy:
+    def law(states: Floats) -> Floats:
+        # A copy, since the user's function may write to its argument.
+        return as_columns(function(states.T.copy()), len(model.bounds), states.shape[1], "the controller")
+
+    return Policy(law)

@@ -1,0 +1,148 @@
+"""Closed-loop runs, recorded step by step."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from feasym.solvers.core.arrays import Floats
+from feasym.solvers.core.controller import Status
+from feasym.solvers.core.loop import ClosedLoop
+from feasym.solvers.core.tolerance import TOLERANCE
+from feasym.symbolic.errors import ModelError, SolverError
+from feasym.symbolic.problem import Problem
+
+MAX_RECORDED = 200_000_000
+_CONTINUOUS_SAMPLES = 1001
+_DIVERGED = 1e9  # in windows
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Trajectory:
+    """`x` is (time, state) and `u` is (time, input), after any batch axes. A held input has no last sample.
+
+    stopped_at: the step at which the controller had no input or the state was not finite; else -1.
+        One run ends there. In a batch it is NaN from there on.
+    violated_at: the first step at which a constraint is broken; else -1.
+    clipped: whether an input beyond its bounds was cut to them.
+    reason: why the first stopped run stopped.
+    """
+
+    problem: Problem
+    t: Floats
+    x: Floats
+    u: Floats
+    cost: Any
+    stopped_at: Any = -1
+    violated_at: Any = -1
+    clipped: Any = False
+    reason: str = ""
+
+    def __repr__(self) -> str:
+        ending = f", {self.reason}" if self.reason else ""
+        return f"Trajectory({self.problem.name!r}, x of shape {self.x.shape}, to t = {self.t[-1]:g}{ending})"
+
+
+@dataclass(frozen=True)
+class Record:
+    """A batch of runs as (run, time, variable), and for each run the status that stopped it."""
+
+    t: Floats
+    x: Floats
+    u: Floats
+    cost: Floats
+    stopped_at: Any
+    violated_at: Any
+    clipped: Any
+    status: Any
+
+    @classmethod
+    def blank(cls, times: Floats, starts: Floats, inputs: tuple[int, int]) -> "Record":
+        states, count = starts.shape
+        x, u = np.full((count, len(times), states), np.nan), np.full((count, *inputs), np.nan)
+        x[:, 0] = starts.T
+        return cls(
+            times,
+            x,
+            u,
+            np.zeros(count),
+            np.full(count, -1),
+            np.full(count, -1),
+            np.zeros(count, bool),
+            np.zeros(count, int),
+        )
+
+
+def run_sampled(loop: ClosedLoop, starts: Floats, duration: float) -> Record:
+    """Inputs are held over each step, and the stage cost is paid once a step."""
+    model = loop.model
+    steps = math.ceil(duration / model.dt * (1 - 1e-12))
+    if (steps + 1) * starts.shape[1] * (len(starts) + len(model.bounds)) > MAX_RECORDED:
+        raise ModelError(f"duration: {steps:,} steps of {starts.shape[1]:,} runs are too many to keep; shorten it.")
+    x = model.wrapped(starts)
+    record = Record.blank(np.arange(steps + 1) * model.dt, x, (steps, len(model.bounds)))
+    alive, memory = np.arange(x.shape[1]), loop.controller.start(x.shape[1])
+
+    def note_violations(excess: Floats, step: int) -> None:
+        record.violated_at[alive[(excess > TOLERANCE).any(0) & (record.violated_at[alive] < 0)]] = step
+
+    for step in range(steps + 1):
+        w, t = loop.surroundings(x, step)
+        note_violations(model.excess(x, w=w, t=t)[model.on_state], step)
+        if step == steps:
+            break
+        action = loop.act(x, memory)
+        going = action.status == Status.SOLVED
+        if not model.on_state.all():
+            note_violations(model.excess(x, action.inputs, w, t) * going, step)
+        after = loop.advance(x, action.inputs, w, t)
+        status = np.where(going & ~np.isfinite(after).all(0), Status.NOT_FINITE, action.status)
+        going = status == Status.SOLVED
+        record.status[alive], record.stopped_at[alive[~going]] = status, step
+        record.clipped[alive] |= going & action.clipped
+        record.cost[alive] += np.where(going, model.stage(x, action.inputs, w, t)[0], 0.0)
+        alive, x, memory = alive[going], after[:, going], action.memory[:, going]
+        record.x[alive, step + 1], record.u[alive, step] = x.T, action.inputs.T[going]
+        if not len(alive):
+            break
+    return record
+
+
+def run_continuous(loop: ClosedLoop, starts: Floats, duration: float) -> Record:
+    """For a plant with no sampling time: the feedback acts at every instant, and the stage cost is integrated."""
+    from scipy.integrate import solve_ivp  # slow to import, and sampled plants never need it
+
+    model, memory = loop.model, loop.controller.start(1)
+    f, times = model.kernel(model.f), np.linspace(0.0, duration, _CONTINUOUS_SAMPLES)
+    record = Record.blank(times, starts, (len(times), len(model.bounds)))
+
+    def rates(t: float, y: Floats) -> Floats:
+        x = model.wrapped(y[:-1, None])
+        u, w = loop.act(x, memory).inputs, loop.disturbances(x, np.array([t]))
+        slope = np.vstack([f(x, u, w, t), model.stage(x, u, w, t)])[:, 0]
+        if (
+            not np.isfinite(slope).all()
+            or np.abs((x.T - model.scales.centre) / np.ptp(model.window, axis=1)).max() > _DIVERGED
+        ):
+            raise SolverError("diverged", t)
+        return slope
+
+    for run, start in enumerate(starts.T):
+        end, y = duration, np.append(start, 0.0)[:, None]
+        while end > 0:
+            try:
+                tolerances = 1e-12 * np.append(model.scales.state, 1.0)
+                found = solve_ivp(rates, (0.0, end), y[:, 0], "LSODA", times[times <= end], rtol=1e-9, atol=tolerances)
+                y = found.y if len(found.t) else y
+                break
+            except SolverError as error:  # run again up to the last sample before that
+                end = float(times[times < min(error.diagnostics, end)].max(initial=0.0))
+        x, reached = model.wrapped(y[:-1]), times[: y.shape[1]]
+        action = loop.act(x, loop.controller.start(len(reached)))
+        broken = (model.excess(x, action.inputs, loop.disturbances(x, reached), reached) > TOLERANCE).any(0)
+        record.x[run, : len(reached)], record.u[run, : len(reached)], record.cost[run] = x.T, action.inputs.T, y[-1, -1]
+        record.violated_at[run], record.clipped[run] = np.argmax(broken) if broken.any() else -1, np.any(action.clipped)
+        if duration and len(reached) < len(times):
+            record.stopped_at[run], record.status[run] = len(reached) - 1, Status.NOT_FINITE
+    return record

@@ -1,0 +1,1 @@
+"""Maps of the initially and endlessly feasible regions."""

@@ -1,0 +1,44 @@
+"""From how runs ended to the labels of their starts."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from feasym.solvers.core.arrays import Ints, Mask
+from feasym.solvers.core.rollout import Ends, Fate
+from feasym.solvers.feasibility.result import Label
+
+_LOST = (Fate.VIOLATED, Fate.PROVEN_INFEASIBLE, Fate.INFEASIBLE)
+_ENDLESS = (Fate.FIXED_POINT, Fate.INVARIANT, Fate.SURVIVED)
+_PROVEN = (Fate.VIOLATED, Fate.PROVEN_INFEASIBLE, Fate.FIXED_POINT, Fate.INVARIANT, Fate.NOT_FOLLOWED)
+
+
+@dataclass(frozen=True)
+class Labelled:
+    labels: Ints
+    ifr: Mask
+    proven: Mask
+    lost_at: Ints
+    clipped: Mask
+
+    @classmethod
+    def blank(cls, size: int) -> "Labelled":
+        unknown, never = np.full(size, Label.UNKNOWN, np.int8), np.full(size, -1)
+        return cls(unknown, np.zeros(size, bool), np.zeros(size, bool), never, np.zeros(size, bool))
+
+    def put(self, start: int, part: "Labelled") -> None:
+        for name, array in vars(self).items():
+            array[start : start + len(part.labels)] = getattr(part, name)
+
+
+def label(ends: Ends) -> Labelled:
+    def among(*fates: Fate) -> Mask:
+        return np.array([fate in fates for fate in Fate])[ends.fate]
+
+    lost = among(*_LOST)
+    labels = np.select(
+        [among(*_ENDLESS), ends.started & (lost | among(Fate.NOT_FOLLOWED)), among(Fate.VIOLATED), lost],
+        [Label.ENDLESS, Label.INITIAL, Label.VIOLATING, Label.INFEASIBLE],
+        Label.UNKNOWN,
+    )
+    return Labelled(labels.astype(np.int8), ends.started, among(*_PROVEN), np.where(lost, ends.step, -1), ends.clipped)

@@ -1,0 +1,1 @@
+"""The MPC of a linear plant with a convex quadratic cost and linear constraints."""

@@ -1,0 +1,111 @@
+"""The labels of a map, and the map itself."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from feasym.solvers.core.arrays import Floats, Ints, Mask
+from feasym.solvers.core.grid import Grid
+from feasym.solvers.feasibility.setup import Setup
+from feasym.symbolic.errors import ModelError
+from feasym.symbolic.problem import Problem
+
+if TYPE_CHECKING:
+    from feasym.solvers.feasibility.explain import Explanation
+
+
+class Label(IntEnum):
+    VIOLATING = 0
+    """The state itself breaks a constraint."""
+    INFEASIBLE = 1
+    """The controller has no solution here."""
+    INITIAL = 2
+    """It has one now, and the closed loop is lost later (or was not followed)."""
+    ENDLESS = 3
+    """The closed loop keeps the constraints, and keeps having a solution, for ever."""
+    UNKNOWN = 4
+    """It could not be decided."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class FeasibilityMap:
+    """A label for each node of a grid, or for each of a list of points.
+
+    ifr: the controller has a solution now. It stays true where only the closed loop is unknown.
+    proven: the label rests on more than search.
+    lost_at: the step, counted from 0, at which a constraint is broken or the controller has no solution; else -1.
+    clipped: on this run the controller asked for an input beyond its bounds, which was cut to them.
+    """
+
+    setup: Setup
+    closed_loop: bool
+    grid: Grid | None
+    points: Floats | None
+    labels: Ints
+    ifr: Mask
+    proven: Mask
+    lost_at: Ints
+    clipped: Mask
+
+    def __post_init__(self) -> None:
+        for value in vars(self).values():
+            if isinstance(value, np.ndarray):
+                value.flags.writeable = False
+
+    @property
+    def problem(self) -> Problem:
+        return self.setup.problem
+
+    @property
+    def caption(self) -> str:
+        """What was mapped: the controller, and what it ran on."""
+        return str(self.setup)
+
+    @property
+    def at(self) -> dict[str, float]:
+        """The states that a slice fixes."""
+        return (
+            {self.problem.plant.states[index].name: value for index, value in self.grid.fixed.items()}
+            if self.grid
+            else {}
+        )
+
+    @property
+    def axes(self) -> tuple[Floats, ...]:
+        """The nodes of each free state. A list of points has none."""
+        return self.grid.axes if self.grid else ()
+
+    @property
+    def states(self) -> Floats:
+        """Every labelled state, in the labels' shape with the state on a last axis."""
+        return self.columns(np.arange(self.labels.size)).T.reshape(*self.labels.shape, len(self.problem.plant.states))
+
+    @property
+    def efr(self) -> Mask:
+        if not self.closed_loop:
+            raise ModelError("this map did not follow the closed loop, so it has no EFR; map with closed_loop=True.")
+        return np.asarray(self.labels == Label.ENDLESS)
+
+    @property
+    def unknown(self) -> Mask:
+        return np.asarray(self.labels == Label.UNKNOWN)
+
+    @property
+    def counts(self) -> dict[Label, int]:
+        return {label: int(np.count_nonzero(self.labels == label)) for label in Label}
+
+    def columns(self, flat: Ints) -> Floats:
+        """The states with these flat indices, one a column."""
+        return self.grid.states(flat) if self.grid else np.asarray(self.points)[flat].T
+
+    def explain(self, state: Any) -> "Explanation":
+        """Why a state has its label. It need not be a node; on a slice the free states are enough."""
+        from feasym.solvers.feasibility.explain import explain
+
+        return explain(self, state)
+
+    def __repr__(self) -> str:
+        counts = ", ".join(f"{count} {label.name.lower()}" for label, count in self.counts.items() if count)
+        return f"FeasibilityMap({self.problem.name!r}, {self.caption}, shape={self.labels.shape}: {counts})"

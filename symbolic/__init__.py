@@ -1,0 +1,1 @@
+"""Immutable problem descriptions, and what algebra derives from them."""

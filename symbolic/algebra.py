@@ -1,0 +1,107 @@
+"""Small operations on SymPy expressions whose symbols are all real."""
+
+import math
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from typing import Any
+
+import sympy as sp
+
+from feasym.symbolic.errors import ModelError, shorten
+
+TIME = sp.Symbol("t")
+# An exact power such as 12**(123456789/10**9) makes SymPy build enormous integers.
+LARGEST_EXACT_ROOT = 100
+LARGEST_EXACT_BITS = 20_000
+
+
+def nodes(expressions: Iterable[sp.Basic]) -> Iterator[sp.Basic]:
+    """Each distinct sub-expression once, children first. Shared branches are not walked again."""
+    seen: set[sp.Basic] = set()
+    stack = [(expression, False) for expression in reversed(list(expressions))]
+    while stack:
+        node, expanded = stack.pop()
+        if expanded:
+            yield node
+        elif node not in seen:
+            seen.add(node)
+            stack.append((node, True))
+            stack.extend((child, False) for child in reversed(node.args))
+
+
+def symbols_in(*expressions: sp.Basic) -> set[sp.Symbol]:
+    return {node for node in nodes(expressions) if node.is_Symbol}
+
+
+def power(base: sp.Expr, exponent: sp.Expr) -> sp.Expr:
+    """`base**exponent`, bounded before it is built."""
+    if not exponent.is_Rational:
+        return base**exponent
+    if exponent.q > LARGEST_EXACT_ROOT:
+        return base ** sp.Float(float(exponent))
+    factors = [factor.as_base_exp()[0] for factor in sp.Mul.make_args(base)]
+    bits = sum(max(abs(f.p), f.q).bit_length() - 1 for f in factors if f.is_Rational)
+    if bits * abs(exponent) > LARGEST_EXACT_BITS:
+        raise ModelError(f"the power with exponent {sp.Float(exponent, 6)} is too large to compute; use a smaller one.")
+    return base**exponent
+
+
+def rewrite(expression: sp.Basic, rule: Callable[[sp.Basic], sp.Basic]) -> Any:
+    """Apply `rule` to each node, children first, in time linear in the distinct nodes."""
+    done: dict[sp.Basic, sp.Basic] = {}
+    for node in nodes([expression]):
+        arguments = [done[child] for child in node.args]
+        if all(new == old and type(new) is type(old) for new, old in zip(arguments, node.args, strict=True)):
+            done[node] = rule(node)
+            continue
+        try:
+            done[node] = rule(power(*arguments) if node.is_Pow else node.func(*arguments))
+        except ModelError:
+            raise
+        except (TypeError, ValueError, ZeroDivisionError):
+            raise ModelError(f"{shorten(node)} has no real value with these numbers; change them.") from None
+    return done[expression]
+
+
+def substitute(expression: sp.Basic, values: Mapping[sp.Symbol, sp.Basic]) -> Any:
+    return rewrite(expression, lambda node: values.get(node, node)) if values else expression
+
+
+def exact(number: float) -> sp.Expr:
+    """The shortest decimal that reads back as this float, as a fraction."""
+    if math.isnan(number):
+        raise ModelError("nan is not a usable number; give a finite one.")
+    if math.isinf(number):
+        return sp.oo if number > 0 else -sp.oo
+    return sp.Rational(repr(float(number)))
+
+
+def normalise(expression: sp.Basic) -> Any:
+    """The form that a model file holds: exact decimals, and no complex parts."""
+
+    def rule(node: sp.Basic) -> sp.Basic:
+        if node.is_Float:
+            return exact(float(node))
+        if isinstance(node, sp.re | sp.conjugate | sp.UnevaluatedExpr):
+            return node.args[0]
+        return sp.S.Zero if isinstance(node, sp.im) else node
+
+    return rewrite(expression, rule)
+
+
+def degree(expressions: Iterable[sp.Basic], variables: Collection[sp.Symbol]) -> float:
+    """The highest polynomial degree as written, or infinity. Nothing is expanded."""
+    expressions = list(expressions)
+    found: dict[sp.Basic, float] = {}
+    for node in nodes(expressions):
+        inner = [found[child] for child in node.args]
+        if not any(inner):
+            found[node] = float(node in variables)
+        elif node.is_Add:
+            found[node] = max(inner)
+        elif node.is_Mul:
+            found[node] = sum(inner)
+        elif node.is_Pow and node.exp.is_Integer and node.exp > 0:
+            found[node] = inner[0] * float(node.exp)
+        else:
+            found[node] = math.inf
+    return max((found[expression] for expression in expressions), default=0.0)

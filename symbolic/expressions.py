@@ -1,0 +1,124 @@
+"""What users give as an expression or a constraint, checked and put in the model's own symbols."""
+
+import numbers
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import sympy as sp
+
+from feasym.symbolic.algebra import exact, normalise, substitute, symbols_in
+from feasym.symbolic.errors import ModelError, located, shorten
+from feasym.symbolic.parsing import Scope, parse
+from feasym.symbolic.printing import require_printable, to_text
+
+Expression = sp.Expr | float | str
+
+
+def adopt(value: object, scope: Scope) -> Any:
+    """Text, a number or SymPy as SymPy. Symbols are matched to the declared ones by name."""
+    if isinstance(value, str):
+        result = parse(value, scope)
+    elif isinstance(value, sp.Basic) and not value.is_Matrix:
+        require_printable(value := normalise(value))
+        result = substitute(value, {symbol: scope.find(symbol.name) for symbol in symbols_in(value)})
+    elif isinstance(value, numbers.Rational) and not isinstance(value, bool):
+        return sp.Rational(int(value.numerator), int(value.denominator))
+    elif isinstance(value, numbers.Real) and not isinstance(value, bool):
+        return exact(float(value))
+    elif getattr(value, "shape", None) == (1, 1):
+        return adopt(value[0, 0], scope)  # type: ignore[index]
+    else:
+        raise ModelError(f"got {shorten(repr(value))}, but it must be a number, a SymPy expression or its text.")
+    return normalise(result)
+
+
+def expression(value: object, scope: Scope) -> sp.Expr:
+    result = adopt(value, scope)
+    if not isinstance(result, sp.Expr):
+        raise ModelError(f'"{shorten(value)}" is a comparison, but it must be an expression such as "x**2".')
+    return result
+
+
+@dataclass(frozen=True)
+class Constraint:
+    """A named, closed relation."""
+
+    name: str
+    relation: Any
+
+    @classmethod
+    def of(cls, name: str, value: object, scope: Scope) -> "Constraint":
+        if isinstance(value, bool) or value is sp.true or value is sp.false:
+            raise ModelError(
+                f"the constraint is already {value}; write an equality as sympy.Eq(a, b), "
+                "and declare symbols without assumptions such as positive=True."
+            )
+        constraint = cls(name, adopt(value, scope))
+        _rows(constraint.relation)
+        return constraint
+
+    @property
+    def rows(self) -> list[tuple[sp.Expr, str]]:
+        """Each h with h <= 0, and the inequality that it stands for."""
+        return [(h, to_text(relation)) for h, relation in _rows(self.relation)]
+
+    def text(self, declared: Collection[str] = ()) -> str:
+        """The relation, with two limits on one quantity as a chain."""
+        if isinstance(self.relation, sp.And) and len(self.relation.args) == 2:
+            for first, second in (self.relation.args, self.relation.args[::-1]):
+                if first.is_Relational and type(first) is type(second) and first.rhs == second.lhs:
+                    return f"{to_text(first, declared)} {second.rel_op} {to_text(second.rhs, declared)}"
+        return to_text(self.relation, declared)
+
+
+def constraints(given: object, scope: Scope, place: str, stem: str) -> tuple[Constraint, ...]:
+    """One relation, a list or a mapping from names. Unnamed ones are numbered after `stem`."""
+    if isinstance(given, Mapping):
+        named = [(str(name), value) for name, value in given.items()]
+    else:
+        values = list(given) if isinstance(given, list | tuple) else [given]
+        named = [(v.name if isinstance(v, Constraint) else f"{stem}_{i + 1}", v) for i, v in enumerate(values)]
+    result: dict[str, Constraint] = {}
+    for name, value in named:
+        with located(f"{place} {name}"):
+            if name in result:
+                raise ModelError("two constraints have this name; rename one.")
+            result[name] = Constraint.of(name, value.relation if isinstance(value, Constraint) else value, scope)
+    return tuple(result.values())
+
+
+def _rows(relation: Any) -> list[tuple[sp.Expr, Any]]:
+    if relation is sp.true:
+        return []
+    if relation is sp.false:
+        return [(sp.S.One, relation)]
+    if isinstance(relation, sp.And):
+        return [row for part in sp.ordered(relation.args) for row in _rows(part)]
+    if isinstance(relation, sp.Or):
+        options = (sp.Max(*(h for h, _ in _rows(part)), evaluate=False) for part in relation.args)
+        return [(sp.Min(*options, evaluate=False), relation)]
+    if isinstance(relation, sp.Eq):
+        return [(side - other, relation) for side, other in (relation.args, relation.args[::-1])]
+    if isinstance(relation, sp.Le | sp.Ge):
+        return _split(relation.lts - relation.gts, relation)
+    if isinstance(relation, sp.Lt | sp.Gt | sp.Ne):
+        raise ModelError(
+            f'"{shorten(to_text(relation))}" is strict, but an optimum may lie on the limit; write it with <= or >=.'
+        )
+    raise ModelError(f'"{shorten(relation)}" is not an inequality; write one such as "x >= 0".')
+
+
+def _split(h: sp.Expr, relation: Any) -> list[tuple[sp.Expr, Any]]:
+    """h <= 0 as smooth rows where it can be: |a| + b <= 0 is a + b <= 0 and -a + b <= 0."""
+    kinks = [
+        (term, *term.as_coeff_Mul())
+        for term in sp.Add.make_args(h)
+        if term.as_coeff_Mul()[1].func in (sp.Abs, sp.Max, sp.Min)
+    ]
+    convex = [(term, factor, kink) for term, factor, kink in kinks if bool(factor < 0) == (kink.func is sp.Min)]
+    if not convex or len(convex) > 6:  # each one doubles the rows
+        return [(h, relation)]
+    term, factor, kink = convex[0]
+    cases = (kink.args[0], -kink.args[0]) if kink.func is sp.Abs else kink.args
+    return [row for case in cases for row in _split(h - term + factor * case, relation)]

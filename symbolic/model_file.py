@@ -1,0 +1,103 @@
+"""A problem to and from the text of a model file, without loss."""
+
+import hashlib
+import tomllib
+from collections.abc import Mapping
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import sympy as sp
+import tomli_w
+
+from feasym.symbolic.errors import ModelError, located
+from feasym.symbolic.expressions import Expression
+from feasym.symbolic.mpc import MPC
+from feasym.symbolic.plant import Plant, overridden
+from feasym.symbolic.printing import to_text, to_value
+from feasym.symbolic.problem import Cost, Problem
+from feasym.symbolic.schema import FORMAT, validated
+
+MAX_FILE_BYTES = 8 * 2**20
+_PLANT_TABLES = ("parameters", "states", "inputs", "disturbances", "definitions", "dynamics")
+
+
+def read(path: Path, parameters: Mapping[str, Expression] | None = None) -> Problem:
+    with located(path.name):
+        try:
+            if path.stat().st_size > MAX_FILE_BYTES:
+                raise ModelError(f"a model file may hold {MAX_FILE_BYTES // 2**20} MB at most; is this the right file?")
+            text = path.read_text(encoding="utf-8-sig")
+        except UnicodeDecodeError:
+            raise ModelError("it is not UTF-8 text; save it again with the encoding UTF-8.") from None
+        except OSError as error:
+            raise ModelError(f"cannot read it ({error.strerror}); give the path of a model file.") from None
+        return loads(text, parameters)
+
+
+def loads(text: str, parameters: Mapping[str, Expression] | None = None) -> Problem:
+    """The problem in `text`, with other values for some of its parameters."""
+    try:
+        document = tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise ModelError(
+            f"it is not valid TOML: {error}; put expressions in straight quotes and write decimals with a point."
+        ) from None
+    tables = validated(document)
+    tables["parameters"] = overridden(tables.get("parameters", {}), parameters or {})
+    plant = Plant(**{name: tables.get(name) for name in _PLANT_TABLES}, **tables.get("time", {}))
+    return Problem(
+        plant,
+        Cost(**tables.get("cost", {})),
+        tables.get("constraints", {}),
+        MPC(**tables["mpc"]) if "mpc" in tables else None,
+        setpoint=tables.get("setpoint"),
+        name=tables.get("name", ""),
+    )
+
+
+@lru_cache(maxsize=32)
+def dumps(problem: Problem) -> str:
+    """The same problem always gives the same text."""
+    plant, declared = problem.plant, problem.plant.scope.symbols
+
+    def written(entries: Mapping[Any, Any], write: Any = to_value) -> dict[str, Any]:
+        given = {getattr(key, "name", key): value for key, value in entries.items() if value is not None}
+        return {key: write(value, declared) if isinstance(value, sp.Basic) else value for key, value in given.items()}
+
+    kind = None if plant.kind == "continuous" else plant.kind
+    tables = {
+        "parameters": written(plant.parameters),
+        **{
+            table: {variable.name: variable.form(declared) for variable in getattr(plant, table)}
+            for table in ("states", "inputs", "disturbances")
+        },
+        "definitions": written(plant.definitions, to_text),
+        "dynamics": written(plant.dynamics, to_text),
+        "time": written({"kind": kind, "step": plant.step, "method": plant.method, "substeps": plant.substeps}),
+        "cost": written({key: value for key, value in vars(problem.cost).items() if value != 0}, to_text),
+        "constraints": {constraint.name: constraint.text(declared) for constraint in problem.constraints},
+        "setpoint": written(dict(problem.setpoint)),
+        "mpc": problem.mpc.table() if problem.mpc else {},
+    }
+    head = _lines({"format": FORMAT} | ({"name": problem.name} if problem.name else {}))
+    return "\n\n".join([head, *(f"[{name}]\n{_lines(table)}" for name, table in tables.items() if table)]) + "\n"
+
+
+def fingerprint(problem: Problem) -> str:
+    return hashlib.sha256(dumps(problem).encode()).hexdigest()
+
+
+def _lines(table: Mapping[str, Any], separator: str = "\n") -> str:
+    return separator.join(
+        f"{tomli_w.dumps({key: 0}).removesuffix('0' + chr(10))}{_inline(v)}" for key, v in table.items()
+    )
+
+
+def _inline(value: Any) -> str:
+    """One line of TOML. The library would move long forms to sub-tables, which reorders the states."""
+    if isinstance(value, Mapping):
+        return f"{{ {_lines(value, ', ')} }}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(_inline, value))}]"
+    return tomli_w.dumps({"_": value}).removeprefix("_ = ").removesuffix("\n")

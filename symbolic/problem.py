@@ -1,0 +1,114 @@
+"""A plant with its cost, its constraints and its MPC."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import sympy as sp
+
+from feasym.symbolic import expressions
+from feasym.symbolic.algebra import symbols_in
+from feasym.symbolic.errors import ModelError, located, shorten
+from feasym.symbolic.expressions import Constraint, Expression, expression
+from feasym.symbolic.mpc import MPC
+from feasym.symbolic.plant import Plant, Table
+from feasym.symbolic.rows import virtual_rows
+from feasym.symbolic.variables import as_symbol
+
+
+@dataclass(frozen=True)
+class Cost:
+    """`stage` is paid at every step; `terminal` once, on the last predicted state."""
+
+    stage: Any = 0
+    terminal: Any = 0
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class Problem:
+    """What every job takes.
+
+    `constraints` is a list of closed inequalities, or a mapping from names to them. `parameters` adds to the
+    plant's those that only the cost or the constraints use. `setpoint` gives states and inputs at the goal.
+    """
+
+    plant: Plant
+    cost: Cost
+    constraints: tuple[Constraint, ...]
+    mpc: MPC | None
+    setpoint: tuple[tuple[sp.Symbol, sp.Expr], ...]
+    name: str
+
+    def __init__(
+        self,
+        plant: Plant,
+        cost: Cost | Expression = 0,
+        constraints: Any = (),
+        mpc: MPC | None = None,
+        *,
+        setpoint: Table | None = None,
+        parameters: Table | None = None,
+        name: str = "",
+    ) -> None:
+        if not isinstance(plant, Plant):
+            raise ModelError(f"a problem needs a feasym.Plant first, but got {shorten(repr(plant))}.")
+        if not isinstance(mpc, MPC | None):
+            raise ModelError(f"[mpc]: got {shorten(repr(mpc))}, but it must be a feasym.MPC.")
+        if parameters:
+            plant = plant.replace(parameters=dict(plant.parameters) | {as_symbol(k): v for k, v in parameters.items()})
+        self.__dict__.update(
+            plant=plant,
+            cost=_cost(cost if isinstance(cost, Cost) else Cost(cost), plant),
+            constraints=expressions.constraints(
+                () if constraints is None else constraints, plant.scope, "[constraints]", "constraint"
+            ),
+            mpc=mpc,
+            setpoint=_setpoint(setpoint or {}, plant),
+            name=str(name),
+        )
+        virtual_rows(plant, self.constraints, mpc or MPC(1))  # building the rows checks them
+
+    def replace(self, **changes: Any) -> "Problem":
+        """A copy with other arguments."""
+        arguments = {name: getattr(self, name) for name in self.__dataclass_fields__}
+        return Problem(**arguments | {"setpoint": dict(self.setpoint)} | changes)
+
+    def with_parameters(self, /, **values: Expression) -> "Problem":
+        """A copy with other values of its parameters."""
+        return self.replace(plant=self.plant.with_parameters(**values)) if values else self
+
+    def __repr__(self) -> str:
+        constraints = ", ".join(constraint.name for constraint in self.constraints)
+        return f"Problem({self.name!r}, {self.plant!r}, constraints=[{constraints}], mpc={self.mpc!r})"
+
+
+def require_problem(problem: object) -> Problem:
+    if not isinstance(problem, Problem):
+        raise ModelError(
+            f"got {shorten(repr(problem))}, but this needs a feasym.Problem, such as feasym.load(...) gives."
+        )
+    return problem
+
+
+def _cost(cost: Cost, plant: Plant) -> Cost:
+    with located("[cost] stage"):
+        stage = plant.finite(expression(cost.stage, plant.scope))
+    with located("[cost] terminal"):
+        terminal = plant.finite(expression(cost.terminal, plant.scope))
+        if used := symbols_in(plant.expand(terminal)) & set(plant.u):
+            raise ModelError(
+                f"no input acts at the last predicted state; move {min(map(str, used))} to the stage cost."
+            )
+    return Cost(stage, terminal)
+
+
+def _setpoint(given: Table, plant: Plant) -> tuple[tuple[sp.Symbol, sp.Expr], ...]:
+    if not isinstance(given, Mapping):
+        raise ModelError("[setpoint]: it must map states and inputs to values, such as {x: 1}.")
+    variables = plant.states + plant.inputs
+    found = {}
+    for key, value in given.items():
+        with located(f"[setpoint] {key}"):
+            plant.number(value)
+            found[plant.index(key, variables, "variable")] = plant.finite(expression(value, plant.scope))
+    return tuple((variables[index].symbol, found[index]) for index in sorted(found))

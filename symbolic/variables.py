@@ -1,0 +1,68 @@
+"""A state, an input or a disturbance, with its range."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import sympy as sp
+
+from feasym.symbolic.errors import ModelError, shorten, suggestion
+from feasym.symbolic.expressions import expression
+from feasym.symbolic.parsing import Scope
+from feasym.symbolic.printing import to_value
+
+LONG_FORM = {
+    "states": ("range", "unit", "periodic"),
+    "inputs": ("range", "unit"),
+    "disturbances": ("range", "unit", "nominal"),
+}
+
+
+@dataclass(frozen=True)
+class Variable:
+    """`low` and `high` are a state's window, or the hard bounds of an input or a disturbance."""
+
+    symbol: sp.Symbol
+    low: sp.Expr
+    high: sp.Expr
+    unit: str = ""
+    periodic: bool = False
+    nominal: sp.Expr | None = None
+
+    @classmethod
+    def of(cls, symbol: sp.Symbol, given: Any, table: str, scope: Scope) -> "Variable":
+        """From `(low, high)`, or from the long form: a mapping with `range` and more."""
+        form = dict(given) if isinstance(given, Mapping) else {"range": given}
+        for key in form:
+            if key not in LONG_FORM[table]:
+                known = LONG_FORM[table]
+                raise ModelError(f'unknown key "{key}"{suggestion(str(key), known)}. The keys are {", ".join(known)}.')
+        ends = form.get("range")
+        if isinstance(ends, str) or not isinstance(ends, Collection) or len(ends) != 2:
+            raise ModelError(f"got {shorten(ends)}, but the range must be a pair such as [0, 10].")
+        low, high = (expression(end, scope) for end in ends)
+        nominal = None if form.get("nominal") is None else expression(form["nominal"], scope)
+        return cls(symbol, low, high, str(form.get("unit", "")), bool(form.get("periodic", False)), nominal)
+
+    @property
+    def name(self) -> str:
+        return str(self.symbol.name)
+
+    @property
+    def title(self) -> str:
+        return f"{self.name} ({self.unit})" if self.unit else self.name
+
+    def form(self, declared: Collection[str] = ()) -> Any:
+        """What `of` takes back, in plain values."""
+        ends = [to_value(self.low, declared), to_value(self.high, declared)]
+        more: dict[str, Any] = {key: getattr(self, key) for key in ("unit", "periodic") if getattr(self, key)}
+        if self.nominal is not None:
+            more["nominal"] = to_value(self.nominal, declared)
+        return {"range": ends} | more if more else ends
+
+
+def as_symbol(key: object) -> sp.Symbol:
+    symbol = sp.Symbol(key) if isinstance(key, str) else key
+    if not isinstance(symbol, sp.Symbol) or not symbol.name.strip() or "`" in symbol.name:
+        raise ModelError(f'"{shorten(key)}" cannot name a variable; use a SymPy symbol or a name without a backtick.')
+    return symbol
