@@ -13,7 +13,7 @@ from typing import Any, BinaryIO
 import numpy as np
 import sympy as sp
 
-from feasym._kinds import KINDS, kind_name, resolve
+from feasym._kinds import kind_name, kinds, resolve
 from feasym.symbolic import model_file
 from feasym.symbolic.algebra import symbols_in
 from feasym.symbolic.errors import ModelError, located, shorten
@@ -97,7 +97,7 @@ def _decode(value: Any, entries: Mapping[str, Any]) -> Any:
         case {"mapping": dict(items)}:
             return {key: _decode(item, entries) for key, item in items.items()}
         case {"kind": kind, "fields": dict(fields)}:
-            if kind not in KINDS:
+            if kind not in kinds():
                 raise ModelError(f'it holds a "{shorten(kind)}", which this feasym does not know; upgrade feasym.')
-            return resolve(KINDS[kind].home)(**{key: _decode(item, entries) for key, item in fields.items()})
+            return resolve(kinds()[kind].home)(**{key: _decode(item, entries) for key, item in fields.items()})
     return value

@@ -59,9 +59,9 @@ class Constraint:
         return constraint
 
     @property
-    def rows(self) -> list[tuple[sp.Expr, str]]:
+    def rows(self) -> list[tuple[sp.Expr, Any]]:
         """Each h with h <= 0, and the inequality that it stands for."""
-        return [(h, to_text(relation)) for h, relation in _rows(self.relation)]
+        return _rows(self.relation)
 
     def text(self, declared: Collection[str] = ()) -> str:
         """The relation, with two limits on one quantity as a chain."""

@@ -52,6 +52,7 @@ def loads(text: str, parameters: Mapping[str, Expression] | None = None) -> Prob
         tables.get("constraints", {}),
         MPC(**tables["mpc"]) if "mpc" in tables else None,
         setpoint=tables.get("setpoint"),
+        bases=tables.get("bases"),
         name=tables.get("name", ""),
     )
 
@@ -78,6 +79,11 @@ def dumps(problem: Problem) -> str:
         "cost": written({key: value for key, value in vars(problem.cost).items() if value != 0}, to_text),
         "constraints": {constraint.name: constraint.text(declared) for constraint in problem.constraints},
         "setpoint": written(dict(problem.setpoint)),
+        "bases": {
+            key: basis if isinstance(basis, int) else [to_text(feature, declared) for feature in basis]
+            for key, basis in vars(problem.bases).items()
+            if basis is not None
+        },
         "mpc": problem.mpc.table() if problem.mpc else {},
     }
     head = _lines({"format": FORMAT} | ({"name": problem.name} if problem.name else {}))

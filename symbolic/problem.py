@@ -1,6 +1,6 @@
 """A plant with its cost, its constraints and its MPC."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,20 +8,35 @@ import sympy as sp
 
 from feasym.symbolic import expressions
 from feasym.symbolic.algebra import symbols_in
-from feasym.symbolic.errors import ModelError, located, shorten
+from feasym.symbolic.errors import ModelError, choice, located, shorten, whole_number
 from feasym.symbolic.expressions import Constraint, Expression, expression
 from feasym.symbolic.mpc import MPC
 from feasym.symbolic.plant import Plant, Table
 from feasym.symbolic.rows import virtual_rows
 from feasym.symbolic.variables import as_symbol
 
+SATURATIONS = ("tanh", "sigmoid", "arctan", "softsign")
+MAX_DEGREE = 30
+
 
 @dataclass(frozen=True)
 class Cost:
-    """`stage` is paid at every step; `terminal` once, on the last predicted state."""
+    """`stage` is paid at every step; `terminal` once, on the last predicted state.
+
+    `saturation` trades the quadratic input cost for the one whose optimal policy is that smooth saturation.
+    """
 
     stage: Any = 0
     terminal: Any = 0
+    saturation: str | None = None
+
+
+@dataclass(frozen=True)
+class Bases:
+    """Each is a list of expressions of the states, or an integer: the monomials up to that degree."""
+
+    critic: Any = None
+    actor: Any = None
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -37,6 +52,7 @@ class Problem:
     constraints: tuple[Constraint, ...]
     mpc: MPC | None
     setpoint: tuple[tuple[sp.Symbol, sp.Expr], ...]
+    bases: Bases
     name: str
 
     def __init__(
@@ -47,6 +63,7 @@ class Problem:
         mpc: MPC | None = None,
         *,
         setpoint: Table | None = None,
+        bases: Bases | Table | None = None,
         parameters: Table | None = None,
         name: str = "",
     ) -> None:
@@ -64,6 +81,7 @@ class Problem:
             ),
             mpc=mpc,
             setpoint=_setpoint(setpoint or {}, plant),
+            bases=_bases(bases or Bases(), plant),
             name=str(name),
         )
         virtual_rows(plant, self.constraints, mpc or MPC(1))  # building the rows checks them
@@ -99,7 +117,20 @@ def _cost(cost: Cost, plant: Plant) -> Cost:
             raise ModelError(
                 f"no input acts at the last predicted state; move {min(map(str, used))} to the stage cost."
             )
-    return Cost(stage, terminal)
+    with located("[cost] saturation"):
+        return Cost(stage, terminal, None if cost.saturation is None else choice(cost.saturation, SATURATIONS))
+
+
+def _bases(given: Bases | Table, plant: Plant) -> Bases:
+    found: dict[str, Any] = {}
+    for key, basis in (given if isinstance(given, Mapping) else vars(given)).items():
+        with located(f"[bases] {key}"):
+            name = choice(key, ("critic", "actor"))
+            if isinstance(basis, Iterable) and not isinstance(basis, str):
+                found[name] = tuple(expression(feature, plant.scope) for feature in basis)
+            elif basis is not None:
+                found[name] = whole_number(plant.number(basis), 1, MAX_DEGREE)
+    return Bases(**found)
 
 
 def _setpoint(given: Table, plant: Plant) -> tuple[tuple[sp.Symbol, sp.Expr], ...]:

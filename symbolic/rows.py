@@ -1,16 +1,18 @@
 """Constraints as rows h <= 0: in real time, and in an MPC's virtual time."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
 
 import sympy as sp
 
 from feasym.symbolic import expressions
 from feasym.symbolic.algebra import symbols_in
-from feasym.symbolic.errors import ModelError, located
+from feasym.symbolic.errors import ModelError, located, shorten
 from feasym.symbolic.expressions import Constraint
 from feasym.symbolic.mpc import MPC
 from feasym.symbolic.plant import Plant
+from feasym.symbolic.printing import to_text
 
 
 @dataclass(frozen=True)
@@ -18,12 +20,12 @@ class Limit:
     """One inequality h(x, u) <= 0 of a named constraint."""
 
     name: str
-    text: str
+    relation: Any
     h: sp.Expr
     has_input: bool
 
     def __str__(self) -> str:
-        return f'"{self.name}" ({self.text})'
+        return f'"{self.name}" ({shorten(to_text(self.relation), 80)})'
 
 
 @dataclass(frozen=True)
@@ -49,19 +51,19 @@ class VirtualRows:
     rows: tuple[Row, ...]
 
 
-def limits(plant: Plant, constraints: Iterable[Constraint]) -> tuple[Limit, ...]:
+@lru_cache(maxsize=64)
+def limits(plant: Plant, constraints: tuple[Constraint, ...]) -> tuple[Limit, ...]:
     """The constraints' rows, with definitions written out. A limit at infinity is no limit."""
     found = []
     for constraint in constraints:
         with located(f"[constraints] {constraint.name}"):
-            for h, text in Constraint(constraint.name, plant.expand(constraint.relation)).rows:
+            for h, relation in Constraint(constraint.name, plant.expand(constraint.relation)).rows:
                 if -sp.oo not in sp.Add.make_args(plant.bind(h)):
-                    shown = text if len(text) <= 80 else constraint.text()
-                    found.append(Limit(constraint.name, shown, plant.finite(h), bool(symbols_in(h) & set(plant.u))))
+                    found.append(Limit(constraint.name, relation, plant.finite(h), bool(symbols_in(h) & set(plant.u))))
     return tuple(found)
 
 
-def virtual_rows(plant: Plant, constraints: Iterable[Constraint], mpc: MPC) -> VirtualRows:
+def virtual_rows(plant: Plant, constraints: tuple[Constraint, ...], mpc: MPC) -> VirtualRows:
     """With n = `steps`, N = `horizon` and λ = `rate`:
 
     pointwise, soft   h(x_i) <= 0                   for i = 1..n
@@ -76,7 +78,7 @@ def virtual_rows(plant: Plant, constraints: Iterable[Constraint], mpc: MPC) -> V
         path = limits(plant, expressions.constraints(mpc.constraints, plant.scope, "[mpc]", "mpc_constraint"))
     final = limits(plant, expressions.constraints(mpc.terminal, plant.scope, "[mpc]", "terminal"))
     if mixed := [limit for limit in final if limit.has_input]:
-        raise ModelError(f"[mpc] terminal: no input acts at the last predicted state; take it out of {mixed[0].text}.")
+        raise ModelError(f"[mpc] terminal: no input acts at the last predicted state; take it out of {mixed[0]}.")
     steps = mpc.steps or mpc.horizon
     rows = [Row(len(path) + index, mpc.horizon) for index in range(len(final))]
     for index, limit in reversed(list(enumerate(path))):

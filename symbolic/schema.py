@@ -61,6 +61,12 @@ class Time(Table):
 class CostTable(Table):
     stage: Value = 0
     terminal: Value = 0
+    saturation: str | None = None
+
+
+class BasesTable(Table):
+    critic: int | list[str] | None = None
+    actor: int | list[str] | None = None
 
 
 class MPCTable(Table):
@@ -87,6 +93,7 @@ class ModelFile(Table):
     cost: CostTable | None = None
     constraints: dict[str, str] = {}
     setpoint: dict[str, Value] = {}
+    bases: BasesTable | None = None
     mpc: MPCTable | None = None
 
 

@@ -1,5 +1,6 @@
 """Random linear problems, and their labels by brute force: one HiGHS and one qpOASES solve a state and a step."""
 
+import ctypes
 from dataclasses import dataclass
 
 import casadi as ca
@@ -92,6 +93,7 @@ class Oracle:
         self.rows = ca.Function("rows", [z, start], [ca.jacobian(rows, z), rows])
         options = {"printLevel": "none", "error_on_fail": False, "terminationTolerance": 1e-14, "nWSR": 10_000}
         self.qp = ca.qpsol("qp", "qpoases", {"x": z, "p": start, "f": cost, "g": rows}, options)
+        ctypes.CDLL(None).fflush(None)  # qpOASES prints a banner, which would else outlive pytest's capture
 
     def first_input(self, x):
         found = self.qp(p=x, lbx=self.low, ubx=self.high, ubg=0)
@@ -102,7 +104,7 @@ class Oracle:
         assert not feasible, "the oracle's own solvers disagree"
         return None
 
-    def follow(self, x, steps=400):
+    def follow(self, x, steps=1500):
         """The label, and the step at which the run is lost."""
         case = self.case
         for step in range(steps):

@@ -1,12 +1,13 @@
 """The `feasym` command. Each command imports the heavy libraries only when it runs."""
 
 import sys
+from pkgutil import iter_modules, resolve_name
 from typing import Annotated, NoReturn
 
 import typer
 
 from feasym import __version__
-from feasym._cli import maps, models, simulate
+from feasym._cli import commands, models
 from feasym.symbolic.errors import ModelError, SolverError
 
 app = typer.Typer(
@@ -15,8 +16,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command("map")(maps.command)
-app.command("simulate")(simulate.command)
+for _module in iter_modules(commands.__path__):
+    app.command(_module.name)(resolve_name(f"{commands.__name__}.{_module.name}:command"))
 app.command("models")(models.list_models)
 app.command("show")(models.show)
 app.command("new")(models.new)

@@ -38,13 +38,17 @@ class Model:
         self.limits = limits(plant, problem.constraints)
         self.on_state = np.array([not limit.has_input for limit in self.limits], bool)
         self._periodic = [index for index, state in enumerate(plant.states) if state.periodic]
+        self._lowered: dict[tuple[sp.Basic, ...], ca.SX] = {}
         symbols = [*plant.x, *plant.u, *plant.w, *plant.p]
         self._bindings = dict(zip(symbols, ca.vertcat(self.x, self.u, self.w, self.p).elements(), strict=True))
         if plant.time is not None:
             self._bindings[plant.time] = self.t
 
     def lower(self, expressions: Iterable[sp.Basic]) -> ca.SX:
-        return lower([self.plant.expand(expression) for expression in expressions], self._bindings)
+        key = tuple(expressions)
+        if key not in self._lowered:
+            self._lowered[key] = lower(map(self.plant.expand, key), self._bindings)
+        return ca.SX(self._lowered[key])
 
     def function(self, *outputs: ca.SX) -> ca.Function:
         """The outputs as a function of (x, u, w, p, t)."""
@@ -81,6 +85,8 @@ class Model:
     def sampling(self) -> tuple[str, int]:
         """The method that makes the step map, and its substeps."""
         plant = self.plant
+        if plant.kind == "caputo":
+            raise ModelError("[time] kind: a Caputo plant remembers its past, and this job needs one with no memory.")
         if plant.kind == "discrete":
             return "discrete", 1
         if plant.method is None and plant.is_linear:
@@ -132,7 +138,7 @@ class Model:
     @cached_property
     def scales(self) -> Scales:
         centre, idle = self.window.mean(1), np.clip(0.0, *self.bounds.T)
-        moved = self.f if self.plant.dt is None else self.next_state
+        moved = self.f if self.plant.dt is None or self.plant.kind == "caputo" else self.next_state
         a, b = self.at(centre, idle, ca.jacobian(moved, self.x), ca.jacobian(moved, self.u))
         return Scales.of(self.window, self.bounds, a, b)
 

@@ -12,7 +12,8 @@ from feasym.solvers.core.tolerance import EPSILON, TOLERANCE
 
 MINIMUM_STEPS = 1000
 STEP_BUDGET = 32 * MINIMUM_STEPS
-_PEAK_SCATTER = 1e-3
+_PEAK_SCATTER = 0.02
+_REVIEW_PERIOD = 37  # a prime, so that reviews do not fall in step with a short cycle
 _EARLY_REVIEWS = frozenset({0, 1, 2, 3, 4, 6, 8, 11, 15, 20, 26, 33, 42, 52})
 
 
@@ -86,7 +87,7 @@ def _run(loop: ClosedLoop, starts: Floats, closed_loop: bool) -> Ends:
         excess = model.excess(runs.x, action.inputs, w, t)
         _judge(runs, excess if model.on_state.all() else excess[model.on_state])
 
-        if loop.autonomous and (tick in _EARLY_REVIEWS or tick % 32 == 0):
+        if loop.autonomous and (tick in _EARLY_REVIEWS or tick % _REVIEW_PERIOD == 0):
             unchanged = loop.controller.memoryless | (runs.memory == remembered).all(0)
             runs.end(_at_rest(before, runs.x, model.scales.state) & unchanged, Fate.FIXED_POINT)
             if loop.foresee:
@@ -161,8 +162,8 @@ def _watch_trend(runs: _Runs, excess: Floats, tick: int) -> None:
     A run closes if a row peaks higher than in the span before, or has only risen over the span's last quarter.
     """
     if runs.trend is None:
-        runs.trend = np.stack([excess] * 5)
-    earlier_peak, peak, trough, latest, rise_start = runs.trend
+        runs.trend = np.stack([np.zeros_like(excess), *[excess] * 5])
+    earlier_rise, earlier_peak, peak, trough, latest, rise_start = runs.trend
     span_end = next(end for end in (MINIMUM_STEPS * 2**k // 2 for k in range(32)) if end >= tick)
     np.maximum(peak, excess, out=peak)
     np.minimum(trough, excess, out=trough)
@@ -174,9 +175,11 @@ def _watch_trend(runs: _Runs, excess: Floats, tick: int) -> None:
         # A run that kept one affine piece all span, and is not endless in it, may turn round at any time.
         suspect = (runs.piece >= 0)[runs.index] & ~runs.changed_piece[runs.index]
         with np.errstate(invalid="ignore"):
-            # The samples of a steady oscillation hit its peak a little differently in each span.
-            scatter = np.where(suspect, 0.0, _PEAK_SCATTER * (peak - trough))
-            closing = (np.maximum(peak - earlier_peak - scatter, excess - rise_start) > TOLERANCE / 100).any(0)
+            # The peaks of a steady oscillation scatter a little. Real growth adds more in each longer span.
+            rise = peak - earlier_peak
+            real = suspect | (rise > _PEAK_SCATTER * (peak - trough)) | ((earlier_rise >= 0) & (rise > earlier_rise))
+            closing = ((real & (rise > TOLERANCE / 100)) | (excess - rise_start > TOLERANCE / 100)).any(0)
+        earlier_rise[:] = rise
         runs.end(~closing & (~suspect | (tick == STEP_BUDGET)), Fate.SURVIVED)
         if tick == STEP_BUDGET:
             runs.end(closing, Fate.STILL_CLOSING)

@@ -77,6 +77,8 @@ def simulate(
             raise ModelError(f"got {duration:g}, but it must be a time of 0 or more.")
     loop, batch = setup.close(), starts.shape[:-1]
     run = run_continuous if loop.model.plant.dt is None else run_sampled
+    if loop.model.plant.kind == "caputo":
+        from feasym.solvers.core.caputo import run_caputo as run  # it imports Numba, which is slow
     record = run(loop, starts.reshape(-1, starts.shape[-1]).T, duration)
 
     reason, samples = "", len(record.t)

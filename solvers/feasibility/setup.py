@@ -131,6 +131,11 @@ def _built(given: Any, model: Model) -> Controller:
 
 
 def _mpc(model: Model, mpc: MPC) -> Controller:
+    if mpc.terminal == ("invariant",):
+        from feasym.solvers.feasibility.largest.terminal import with_invariant_terminal  # slow to import
+
+        problem, mpc = with_invariant_terminal(model.problem, mpc)
+        model = lowered(problem)
     plant, cost = model.plant, model.problem.cost
     virtual = virtual_rows(plant, model.problem.constraints, mpc)
     if not plant.inputs:

@@ -103,7 +103,8 @@ def condense(model: Model, virtual: VirtualRows) -> Program:
     )
 
     lowered = model.lower(limit.h for limit in virtual.limits)
-    h, h_scale = affine(model, lowered), model.row_scales(lowered)
+    h = affine(model, lowered)
+    h_scale = model.limit_scales if virtual.limits == model.limits else model.row_scales(lowered)
     rows = [h[row.limit] @ (path[row.step] - row.decay * path[row.earlier]) for row in virtual.rows]
     bound_rows = [bound @ path[i] for i in range(horizon) for bound in _bounds(model)]
     matrix = np.array(rows + bound_rows).reshape(-1, size + n + 1)

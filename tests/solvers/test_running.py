@@ -1,0 +1,68 @@
+import numpy as np
+import pytest
+import sympy as sp
+
+import feasym as fs
+
+x, v, u = sp.symbols("x v u")
+
+
+def oscillator(**time):
+    return fs.Problem(fs.Plant({x: (-1, 1), v: (-1, 1)}, {u: (-2, 2)}, {x: v, v: -x + u + 1}, **time), x**2)
+
+
+@pytest.mark.parametrize(("method", "order"), [("euler", 1), ("rk4", 4)])
+def test_the_order_of_each_method(method, order):
+    ends = [fs.simulate(oscillator(step=0.1, method=method, substeps=k), 0, [0, 0], 1).x[-1] for k in (4, 8)]
+    coarse, fine = (np.linalg.norm(end - [1 - np.cos(1), np.sin(1)]) for end in ends)
+    assert np.log2(coarse / fine) == pytest.approx(order, abs=0.1)
+
+
+def test_linear_plants_are_sampled_exactly():
+    run = fs.simulate(oscillator(step=2), 1, [0, 0], 10)
+    assert run.x[:, 0] == pytest.approx(2 - 2 * np.cos(run.t), abs=1e-13)
+    assert run.cost == pytest.approx((run.x[:-1, 0] ** 2).sum())
+
+
+def test_a_plant_with_no_step_runs_in_continuous_time():
+    run = fs.simulate(oscillator(), -1, [1, 0], np.pi)
+    assert run.x[:, 0] == pytest.approx(np.cos(run.t), abs=1e-7)
+    assert run.cost == pytest.approx(np.pi / 2)
+
+
+def test_a_run_that_blows_up_stops():
+    problem = fs.Problem(fs.Plant({x: (-1, 1)}, {u: (-1, 1)}, {x: x**2 + u}))
+    run = fs.simulate(problem, 0, [1], 2, on_failure="stop")
+    assert run.t[-1] == pytest.approx(1, abs=0.01)
+    assert "diverges" in run.reason
+
+
+def test_simulate_stops_and_says_why():
+    with pytest.raises(fs.SolverError, match=r'step 2 .* "position"') as failure:
+        fs.simulate(fs.load("double_integrator"), None, [-4.5, 3], 10)
+    assert failure.value.diagnostics.x.tolist() == [[-4.5, 3], [-1.5, 2.5], [1, 2]]
+    assert failure.value.diagnostics.u.shape == (2, 1)
+
+
+def test_a_batch_of_runs_agrees_with_the_map():
+    problem = fs.load("braking")
+    region = fs.feasibility_map(problem, grid=21)
+    runs = fs.simulate(problem, fs.controller(problem), region.states, 30, on_failure="stop")
+    assert np.array_equal(runs.stopped_at, region.lost_at)
+    assert (runs.violated_at == -1).all()
+
+
+def test_the_controller_in_a_users_loop():
+    controller = fs.controller(fs.load("double_integrator"))
+    assert controller.plan is None
+    assert controller([-4.5, 2]) == pytest.approx([-0.40105], abs=1e-5)
+    assert controller.plan.shape == (3, 1)
+    with pytest.raises(fs.SolverError, match="predicted step 1"):
+        controller([4, 2])
+    assert controller.plan is None
+
+
+@pytest.mark.parametrize("state", [[1], [1, np.nan], "far", {"d": 1}, [[1, 2], [3, 4]]])
+def test_a_bad_state_is_refused(state):
+    with pytest.raises(fs.ModelError, match="state"):
+        fs.controller(fs.load("braking"))(state)
