@@ -45,7 +45,7 @@ def loads(text: str, parameters: Mapping[str, Expression] | None = None) -> Prob
         ) from None
     tables = validated(document)
     tables["parameters"] = overridden(tables.get("parameters", {}), parameters or {})
-    plant = Plant(**{name: tables.get(name) for name in _PLANT_TABLES}, **tables.get("time", {}))
+    plant = Plant(**{name: tables.get(name, {}) for name in _PLANT_TABLES}, **tables.get("time", {}))
     return Problem(
         plant,
         Cost(**tables.get("cost", {})),

@@ -77,11 +77,11 @@ class MPC:
         implied = "barrier" if "rate" in changes else "soft" if "weight" in changes else self.form
         form = str(changes.get("form", implied)).casefold()
         dropped: dict[str, Any] = {} if form == self.form else {"rate": None, "weight": None, "rows": "each"}
-        return replace(self, **dropped | changes | {"form": form})
+        return replace(self, **{**dropped, **changes, "form": form})
 
     def bound(self, plant: Plant) -> "MPC":
         """A copy in which the expressions of parameters are numbers."""
-        values = {}
+        values: dict[str, Any] = {}
         for key in _NUMBERS:
             if isinstance(getattr(self, key), str):
                 with located(f"[mpc] {key}"):

@@ -89,7 +89,7 @@ class Problem:
     def replace(self, **changes: Any) -> "Problem":
         """A copy with other arguments."""
         arguments = {name: getattr(self, name) for name in self.__dataclass_fields__}
-        return Problem(**arguments | {"setpoint": dict(self.setpoint)} | changes)
+        return Problem(**{**arguments, "setpoint": dict(self.setpoint), **changes})
 
     def with_parameters(self, /, **values: Expression) -> "Problem":
         """A copy with other values of its parameters."""

@@ -26,9 +26,8 @@ def plot(result: Any, ax: Axes | None = None, **options: Any) -> Figure:
 def write_picture(result: Any, file: BinaryIO, suffix: str, **options: Any) -> None:
     figure = _draw(result, Canvas(None, Figure), options)
     with rc_context(_STYLE):
-        figure.savefig(
-            file, format=suffix, dpi=200, **({"pil_kwargs": {"compress_level": 3}} if suffix == "png" else {})
-        )
+        quick: dict[str, Any] = {"pil_kwargs": {"compress_level": 3}} if suffix == "png" else {}
+        figure.savefig(file, format=suffix, dpi=200, **quick)
 
 
 def _draw(result: Any, canvas: Canvas, options: dict[str, Any]) -> Figure:

@@ -151,8 +151,8 @@ def _draw_run(run: Trajectory, panel: Panel, ax: Axes) -> dict[str, Any]:
         )
         if failures:  # a run that fails beyond the window gets its cross on the frame
             ax.plot(
-                np.clip(x[-1], *sorted(ax.get_xlim())),
-                np.clip(y[-1], *sorted(ax.get_ylim())),
+                np.median([x[-1], *ax.get_xlim()]),
+                np.median([y[-1], *ax.get_ylim()]),
                 clip_on=False,
                 zorder=5,
                 **_CROSS,

@@ -42,7 +42,7 @@ class Grid:
                 )
         nodes = {index: np.array([value]) for index, value in fixed.items()}
         for index, count, window in zip(free, counts, plant.window[list(free)], strict=True):
-            nodes[index] = np.linspace(*window, count, endpoint=not plant.states[index].periodic)
+            nodes[index] = np.linspace(window[0], window[1], count, endpoint=not plant.states[index].periodic)
             # linspace misses zero by round-off, and an unstable equilibrium there would count as lost.
             nodes[index][np.abs(nodes[index]) < 1e-15 * np.abs(window).min()] = 0.0
         return cls(tuple(nodes[index] for index in sorted(nodes)), free)

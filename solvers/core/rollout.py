@@ -132,7 +132,7 @@ class _Runs:
 def _judge(runs: _Runs, excess: Floats) -> None:
     worst = excess.max(0, initial=-np.inf)
     if not ((worst <= TOLERANCE).all() and np.isfinite(runs.x).all()):
-        runs.end((excess > TOLERANCE).any(0), Fate.VIOLATED)
+        runs.end(np.asarray((excess > TOLERANCE).any(0)), Fate.VIOLATED)
         runs.end(np.isnan(worst) | ~np.isfinite(runs.x).all(0), Fate.NOT_FINITE)
 
 

@@ -81,7 +81,7 @@ def run_sampled(loop: ClosedLoop, starts: Floats, duration: float) -> Record:
     if (steps + 1) * starts.shape[1] * (len(starts) + len(model.bounds)) > MAX_RECORDED:
         raise ModelError(f"duration: {steps:,} steps of {starts.shape[1]:,} runs are too many to keep; shorten it.")
     x = model.wrapped(starts)
-    record = Record.blank(np.arange(steps + 1) * model.dt, x, (steps, len(model.bounds)))
+    record = Record.blank(np.arange(steps + 1, dtype=float) * model.dt, x, (steps, len(model.bounds)))
     alive, memory = np.arange(x.shape[1]), loop.controller.start(x.shape[1])
 
     def note_violations(excess: Floats, step: int) -> None:

@@ -96,9 +96,9 @@ def simulate(
     held = len(record.t) - record.u.shape[1]
     # A controller that minimises an integral is charged for the time that each step takes.
     cost = record.cost * (loop.model.dt if held and getattr(controller, "integrates_cost", False) else 1.0)
-    summary = map(shaped, (cost, record.stopped_at, record.violated_at, record.clipped))
+    summary = shaped(cost), shaped(record.stopped_at), shaped(record.violated_at), shaped(record.clipped)
     x, u = shaped(record.x[:, :samples]), shaped(record.u[:, : samples - held])
-    trajectory = Trajectory(setup.true or problem, record.t[:samples], x, u, *summary, reason=reason)
+    trajectory = Trajectory(setup.true or problem, record.t[:samples], x, u, *summary, reason)
     if reason and on_failure == "raise":
         raise SolverError(f"{f'{len(stopped)} runs stopped; the first' if batch else 'The run'} {reason}.", trajectory)
     return trajectory

@@ -66,7 +66,9 @@ class Setup:
         if self.fallback is not None:
             controller = WithFallback(controller, _built(self.fallback, model))
         periodic = any(state.periodic for state in model.plant.states)
-        as_predicted = self.true is None and not periodic and np.array_equal(self.disturbance, model.nominal)
+        as_predicted = (
+            self.true is None and not periodic and np.array_equal(np.asarray(self.disturbance), model.nominal)
+        )
         foresee = getattr(controller, "foresee", None) if as_predicted else None
         return ClosedLoop(lowered(self.true or self.problem), controller, self.disturbance, foresee)
 

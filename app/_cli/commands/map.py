@@ -55,12 +55,21 @@ def command(
     counts, fixed = default_view(
         problem, None if grid is None else o.grid_counts(grid, problem), o.assignments(at, "--at")
     )
-    shared = o.surroundings(problem, plant, disturbance) | {"grid": counts, "at": fixed, "closed_loop": closed_loop}
+    shared: dict[str, Any] = o.surroundings(problem, plant, disturbance) | {
+        "grid": counts,
+        "at": fixed,
+        "closed_loop": closed_loop,
+    }
     starts, asked = (
         [whole_state(problem.plant, fixed, o.state(text, problem, option)) for text in texts or ()]
         for option, texts in (("--trajectory", trajectory), ("--explain", explain))
     )
-    named = relations | {"policy": policy, "fallback": fallback, "plant": plant, "disturbance": disturbance}
+    named: dict[str, Any] = relations | {
+        "policy": policy,
+        "fallback": fallback,
+        "plant": plant,
+        "disturbance": disturbance,
+    }
     named |= {"grid": grid, "at": at, "set": settings, "ifr": not closed_loop}
 
     regions = [feasibility_map(problem, controller, **shared) for controller in controllers]

@@ -20,7 +20,7 @@ class Daqp:
     def __init__(self, G: Floats, one_sided: Mask) -> None:
         seen: dict[bytes, int] = {}
         pairs = []
-        for index in np.flatnonzero(one_sided):
+        for index in np.flatnonzero(one_sided).tolist():
             partner = seen.pop((0.0 - G[index]).tobytes(), None)
             if partner is None:
                 seen[(G[index] + 0.0).tobytes()] = index
@@ -59,9 +59,9 @@ class Daqp:
             while count - start >= batch:
                 buffer, run = self._function(batch).buffer()
                 for index, array in enumerate(given):
-                    buffer.set_arg(index, memoryview(array[start : start + batch]))
+                    buffer.set_arg(index, array[start : start + batch].data)
                 for index, array in enumerate(found):
-                    buffer.set_res(index, memoryview(array[start : start + batch]))
+                    buffer.set_res(index, array[start : start + batch].data)
                 run()
                 start += batch
         multipliers = np.empty((self.rows, count))

@@ -9,6 +9,7 @@ the identity, and keeps an unstable plant well conditioned over a long horizon.
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import casadi as ca
 import numpy as np
@@ -155,7 +156,7 @@ def _bounds(model: Model) -> Floats:
 
 def _normalised(
     dynamics: Floats, stage: Floats, terminal: Floats, horizon: int
-) -> tuple[Floats, Floats, list[tuple[Floats, Floats]]]:
+) -> tuple[Floats, Floats, list[tuple[Floats, Any]]]:
     """The cost with ties broken and its first curvature scaled to 1, and each step's K and T for it."""
     n = len(dynamics)
     u = slice(n, -1)

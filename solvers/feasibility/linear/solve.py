@@ -84,7 +84,7 @@ class Solver:
 
     def _on_cell(self, limits: Floats, broken: Mask) -> Solutions:
         c, unit = self.linear_term(broken), limits / self.norms
-        status = np.full(limits.shape[1], Status.SOLVED, np.int8)
+        status: Ints = np.full(limits.shape[1], Status.SOLVED, np.int8)
         if not limits.size:
             return Solutions(-c, np.zeros(limits.shape), broken, status)
         z, multipliers = self.daqp.solve(c, np.where(broken, unit, -np.inf), np.where(broken, np.inf, unit))
