@@ -13,6 +13,7 @@ import tomli_w
 from feasym.symbolic.errors import ModelError, located
 from feasym.symbolic.expressions import Expression
 from feasym.symbolic.mpc import MPC
+from feasym.symbolic.network import Network
 from feasym.symbolic.plant import Plant, overridden
 from feasym.symbolic.printing import to_text, to_value
 from feasym.symbolic.problem import Cost, Problem
@@ -53,6 +54,7 @@ def loads(text: str, parameters: Mapping[str, Expression] | None = None) -> Prob
         MPC(**tables["mpc"]) if "mpc" in tables else None,
         setpoint=tables.get("setpoint"),
         bases=tables.get("bases"),
+        network=Network(**tables["network"]) if "network" in tables else None,
         name=tables.get("name", ""),
     )
 
@@ -75,7 +77,7 @@ def dumps(problem: Problem) -> str:
         },
         "definitions": written(plant.definitions, to_text),
         "dynamics": written(plant.dynamics, to_text),
-        "time": written({"kind": kind, "step": plant.step, "method": plant.method, "substeps": plant.substeps}),
+        "time": written({"kind": kind} | {key: getattr(plant, key) for key in ("order", "step", "method", "substeps")}),
         "cost": written({key: value for key, value in vars(problem.cost).items() if value != 0}, to_text),
         "constraints": {constraint.name: constraint.text(declared) for constraint in problem.constraints},
         "setpoint": written(dict(problem.setpoint)),
@@ -85,6 +87,7 @@ def dumps(problem: Problem) -> str:
             if basis is not None
         },
         "mpc": problem.mpc.table() if problem.mpc else {},
+        "network": problem.network.table() if problem.network else {},
     }
     head = _lines({"format": FORMAT} | ({"name": problem.name} if problem.name else {}))
     return "\n\n".join([head, *(f"[{name}]\n{_lines(table)}" for name, table in tables.items() if table)]) + "\n"

@@ -17,7 +17,7 @@ from feasym.symbolic.expressions import Expression, expression
 from feasym.symbolic.parsing import Scope, fold
 from feasym.symbolic.variables import Variable, as_symbol
 
-KINDS = ("continuous", "discrete")
+KINDS = ("continuous", "discrete", "caputo")
 METHODS = ("euler", "rk4", "exact")
 MAX_SUBSTEPS = 1024
 
@@ -26,7 +26,7 @@ Table = Mapping[Any, Any]
 
 @dataclass(frozen=True, init=False, repr=False)
 class Plant:
-    """dx/dt = f(x, u, w), or x' = f(x, u, w) with `kind="discrete"`.
+    """dx/dt = f(x, u, w), or x' = f(x, u, w) with `kind="discrete"`, or D^order x = f(x, u, w) with `kind="caputo"`.
 
     The arguments are the tables of a model file. Keys are SymPy symbols or names; values are numbers,
     SymPy expressions or their text. A state's range is the window that maps draw, not a constraint.
@@ -39,6 +39,7 @@ class Plant:
     parameters: Mapping[sp.Symbol, sp.Expr]
     definitions: Mapping[sp.Symbol, sp.Expr]
     kind: str
+    order: sp.Expr | None
     step: sp.Expr | None
     method: str | None
     substeps: sp.Expr | None
@@ -53,6 +54,7 @@ class Plant:
         method: str | None = None,
         substeps: Expression | None = None,
         kind: str = "continuous",
+        order: Expression | None = None,
         parameters: Table | None = None,
         definitions: Table | None = None,
         disturbances: Table | None = None,
@@ -71,6 +73,7 @@ class Plant:
         fields["dynamics"] = self._equations(dynamics)
         with located("[time] kind"):
             fields["kind"] = choice(kind, KINDS)
+        self._set_order(order)
         self._set_sampling(step, method, substeps)
 
     @property
@@ -244,6 +247,17 @@ class Plant:
         if any(node in (sp.nan, sp.zoo, sp.I, sp.oo, -sp.oo) for node in nodes([self.bind(value)])):
             raise ModelError(f'"{shorten(value)}" is not finite and real with these parameters; change them.')
         return value
+
+    def _set_order(self, order: Expression | None) -> None:
+        with located("[time] order"):
+            self.__dict__["order"] = None if order is None else expression(order, self._constants)
+            if self.order is None:
+                if self.kind == "caputo":
+                    raise ModelError("a Caputo plant needs one, such as order = 0.95.")
+            elif self.kind != "caputo":
+                raise ModelError('it needs kind = "caputo"; set that or remove the key.')
+            elif not 0 < self.number(self.order) <= 1:
+                raise ModelError(f"got {self.number(self.order):g}, but it must be above 0 and at most 1.")
 
     def _set_sampling(self, step: Expression | None, method: str | None, substeps: Expression | None) -> None:
         fields = self.__dict__

@@ -11,6 +11,7 @@ from feasym.symbolic.algebra import symbols_in
 from feasym.symbolic.errors import ModelError, choice, located, shorten, whole_number
 from feasym.symbolic.expressions import Constraint, Expression, expression
 from feasym.symbolic.mpc import MPC
+from feasym.symbolic.network import Network, bound
 from feasym.symbolic.plant import Plant, Table
 from feasym.symbolic.rows import virtual_rows
 from feasym.symbolic.variables import as_symbol
@@ -45,6 +46,7 @@ class Problem:
 
     `constraints` is a list of closed inequalities, or a mapping from names to them. `parameters` adds to the
     plant's those that only the cost or the constraints use. `setpoint` gives states and inputs at the goal.
+    With a `network`, every agent has this plant, and in the cost the state stands for a follower's local error.
     """
 
     plant: Plant
@@ -53,6 +55,7 @@ class Problem:
     mpc: MPC | None
     setpoint: tuple[tuple[sp.Symbol, sp.Expr], ...]
     bases: Bases
+    network: Network | None
     name: str
 
     def __init__(
@@ -64,6 +67,7 @@ class Problem:
         *,
         setpoint: Table | None = None,
         bases: Bases | Table | None = None,
+        network: Network | None = None,
         parameters: Table | None = None,
         name: str = "",
     ) -> None:
@@ -71,6 +75,8 @@ class Problem:
             raise ModelError(f"a problem needs a feasym.Plant first, but got {shorten(repr(plant))}.")
         if not isinstance(mpc, MPC | None):
             raise ModelError(f"[mpc]: got {shorten(repr(mpc))}, but it must be a feasym.MPC.")
+        if not isinstance(network, Network | None):
+            raise ModelError(f"[network]: got {shorten(repr(network))}, but it must be a feasym.Network.")
         if parameters:
             plant = plant.replace(parameters=dict(plant.parameters) | {as_symbol(k): v for k, v in parameters.items()})
         self.__dict__.update(
@@ -82,9 +88,12 @@ class Problem:
             mpc=mpc,
             setpoint=_setpoint(setpoint or {}, plant),
             bases=_bases(bases or Bases(), plant),
+            network=network,
             name=str(name),
         )
         virtual_rows(plant, self.constraints, mpc or MPC(1))  # building the rows checks them
+        if network is not None:
+            bound(network, plant)
 
     def replace(self, **changes: Any) -> "Problem":
         """A copy with other arguments."""

@@ -53,6 +53,7 @@ class Disturbance(Range):
 
 class Time(Table):
     kind: str = "continuous"
+    order: Value | None = None
     step: Value | None = None
     method: str | None = None
     substeps: Value | None = None
@@ -80,6 +81,31 @@ class MPCTable(Table):
     terminal: Lines = []
 
 
+class TriggerTable(Table):
+    relative: Value = 0
+    amplitude: Value = 0
+    decay: Value = 0
+    floor: Value | None = None
+
+
+class NetworkTable(Table):
+    """The shapes of the lists are checked by `Network`, which knows how many followers there are."""
+
+    adjacency: list[Any] | None = None
+    edges: list[Any] | None = None
+    pinning: list[Value]
+    leader: Any
+    followers: list[Any]
+    duration: Value
+    weights: dict[str, list[Value]] = {}
+    neighbour_weight: Value = 1
+    period: Value | None = None
+    rest: Value = 0
+    trigger: TriggerTable | None = None
+    deadline: Value | None = None
+    tolerance: Value | None = None
+
+
 class ModelFile(Table):
     format: int = FORMAT
     name: str = ""
@@ -95,6 +121,7 @@ class ModelFile(Table):
     setpoint: dict[str, Value] = {}
     bases: BasesTable | None = None
     mpc: MPCTable | None = None
+    network: NetworkTable | None = None
 
 
 _EXPECTED = {

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import casadi as ca
 import numpy as np
 import sympy as sp
 
@@ -27,12 +28,15 @@ class NamedFunction:
 
 
 class Policy:
-    """A feedback law on columns. Where it gives a NaN or an infinity, it is undecided."""
+    """A feedback law on columns. Where it gives a NaN or an infinity, it is undecided.
+
+    `graph` is the same law as a CasADi function of one state, for loops that run compiled.
+    """
 
     memoryless = True
 
-    def __init__(self, law: Callable[[Floats], Floats]) -> None:
-        self.law = law
+    def __init__(self, law: Callable[[Floats], Floats], graph: ca.Function | None = None) -> None:
+        self.law, self.graph = law, graph
 
     def start(self, count: int) -> Memory:
         return np.empty((0, count))
@@ -57,7 +61,9 @@ def formulas(given: Any, plant: Plant) -> tuple[sp.Expr, ...]:
 
 
 def formula_policy(model: Model, policy: tuple[sp.Expr, ...]) -> Policy:
-    return Policy(model.kernel(model.lower(policy)))
+    inputs = model.lower(policy)
+    graph = ca.Function("policy", [model.x], [ca.substitute(inputs, model.p, ca.SX(ca.DM(model.values)))])
+    return Policy(model.kernel(inputs), graph)
 
 
 def function_policy(model: Model, function: Callable[[Floats], Any]) -> Policy:
