@@ -1,0 +1,1 @@
+"""LLVM IR for the native target, and its compilation in this process."""

@@ -1,0 +1,51 @@
+"""IR to machine code for this processor."""
+
+import threading
+from functools import cache as memoised
+from typing import Any
+
+import llvmlite
+import llvmlite.binding as llvm
+
+from feasym.codegen import cache
+
+_LOCK = threading.Lock()
+_ENGINES: dict[str, Any] = {}  # never emptied, since callers keep bare addresses
+
+
+def address_of(source: str, name: str) -> int:
+    """Where a function of this IR module lies. It stays there for the life of the process."""
+    key = cache.key_of(llvmlite.__version__, *_host(), source)
+    with _LOCK:
+        if key not in _ENGINES:
+            _ENGINES[key] = _load(source, key)
+        return _ENGINES[key].get_function_address(name)
+
+
+def vector_width() -> int:
+    """How many doubles a vector register holds."""
+    features = _host()[2].split(",")
+    return 8 if "+avx512f" in features else 4 if "+avx" in features else 2
+
+
+@memoised
+def _host() -> tuple[str, str, str]:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    return llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
+
+
+def _load(source: str, key: str) -> Any:
+    triple, cpu, features = _host()
+    machine = llvm.Target.from_triple(triple).create_target_machine(cpu, features, opt=1, jit=True)
+    if (code := cache.read(key)) is None:
+        # The graph has no repeated or dead instruction, so the optimiser's passes would find nothing to do.
+        with llvm.create_context() as context, llvm.parse_assembly(source, context) as module:
+            module.triple, module.data_layout = triple, str(machine.target_data)
+            module.verify()
+            code = machine.emit_object(module)
+        cache.write(key, code)
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
+    engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+    engine.finalize_object()
+    return engine
