@@ -1,0 +1,1 @@
+"""Leader-following consensus: networks run, and their policies learned."""

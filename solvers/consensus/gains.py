@@ -1,0 +1,87 @@
+"""Fixed gains: the user's, and the best one common to all followers."""
+
+import math
+from typing import Any
+
+import casadi as ca
+import numpy as np
+
+from feasym.solvers.consensus.policy import NetworkPolicy
+from feasym.solvers.consensus.running import Course
+from feasym.solvers.consensus.system import System
+from feasym.solvers.consensus.trials import Training, Trial
+from feasym.solvers.core.arrays import Floats
+from feasym.symbolic.errors import ModelError, shorten
+
+_COARSEST = 1500
+_AGREEMENT = 0.03  # how far a coarse run's cost may lie from that of a run with four times the steps
+_OCTAVES = 8
+
+
+def fixed(system: System, gain: Any) -> NetworkPolicy:
+    """u_i = -K_i δ_i, from a number or a matrix, for all followers or for each."""
+    size, m, n = system.size, system.m, system.n
+    try:
+        values = np.asarray(system.problem.plant.number(gain) if isinstance(gain, str) else gain, dtype=float)
+    except (TypeError, ValueError):
+        values = np.array(math.nan)
+    if not np.isfinite(values).all():
+        raise ModelError(f"gain: got {shorten(repr(gain))}, but it must be finite numbers.")
+    if m == n and values.shape in ((), (1,), (size,)):
+        values = values.reshape(-1, 1, 1) * np.eye(n)
+    elif values.shape == (m * n,) and m != n:
+        values = values.reshape(m, n)
+    elif values.shape not in ((m, n), (size, m, n)):
+        forms = "a number, or a matrix" if m == n else "a matrix"
+        raise ModelError(
+            f"gain: got the shape {values.shape}; give {forms} of shape {(m, n)}, once or for each of {size} followers."
+        )
+    return NetworkPolicy.linear(np.broadcast_to(values, (size, m, n)).copy())
+
+
+def direction(system: System) -> Floats:
+    """The matrix that common gains are multiples of.
+
+    It is the identity where each input pushes its own state, and else the LQR gain at the leader's start.
+    """
+    model = system.model
+    slopes = model.at(system.start[0], np.zeros(system.m), *(ca.jacobian(model.f, v) for v in (model.x, model.u)))
+    a, b = (np.nan_to_num(slope, posinf=0.0, neginf=0.0) for slope in slopes)
+    if system.m == system.n and np.linalg.eigvalsh(b + b.T)[0] >= 0:
+        return np.eye(system.n)
+    from scipy.linalg import solve_continuous_are  # slow to import
+
+    q, r = (system.curvature(of_inputs).mean(0) for of_inputs in (False, True))
+    try:
+        return np.linalg.solve(r, b.T @ solve_continuous_are(a, b, q, r))
+    except (np.linalg.LinAlgError, ValueError):  # the linearisation cannot be stabilised
+        return np.linalg.pinv(b)
+
+
+def best_common(system: System, starts: Floats) -> tuple[Trial, int]:
+    """The cheapest common gain, and the fewest steps found to give its cost faithfully."""
+    unit, steps = direction(system), _COARSEST
+    while 2 * steps <= system.steps:
+        best = _cheapest(Training(Course(system, steps), starts), unit)
+        finer = Training(Course(system, min(4 * steps, system.steps)), starts).score(best.policy)
+        if math.isfinite(finer.cost) and abs(best.cost - finer.cost) <= _AGREEMENT * abs(finer.cost):
+            return best, steps
+        steps *= 4
+    return _cheapest(Training(Course(system), starts), unit), system.steps
+
+
+def _cheapest(training: Training, unit: Floats) -> Trial:
+    """Scan the octaves of the gain, further out while the cost falls, and then narrow in on the best."""
+    tried: dict[float, Trial] = {}
+
+    def cost(octave: float) -> float:
+        if octave not in tried:
+            tried[octave] = training.score(fixed(training.course.system, 2.0**octave * unit))
+        return tried[octave].cost
+
+    best: float = min(range(-_OCTAVES, _OCTAVES + 1), key=cost)
+    while abs(best) < 5 * _OCTAVES and (further := min(best, best - 1, best + 1, key=cost)) != best:
+        best = further
+    for halving in range(1, 6):
+        best = min(best, best - 0.5**halving, best + 0.5**halving, key=cost)
+    return tried[min(-math.inf, best, key=cost)]
