@@ -1,0 +1,92 @@
+"""What `feasym solve` and `feasym learn` share: the options of the iteration, and the summary of a solution."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from feasym._cli import options as o
+from feasym._cli.output import report
+from feasym.symbolic.errors import located, shorten
+
+if TYPE_CHECKING:
+    from feasym.solvers.hjb.result import HjbSolution
+    from feasym.symbolic.problem import Problem
+
+Degree = Annotated[str | None, o.text_option("N", "The value's degree.  [default: the cheapest up to 8]")]
+Method = Annotated[str | None, o.text_option("bias_pi|policy_iteration|discounted", "[default: bias_pi]")]
+Start = Annotated[list[str] | None, o.text_option("lqr|zero|EXPRESSION", "The first policy, one expression an input.")]
+Gamma = Annotated[str | None, o.text_option("NUMBER", "A fixed γ.  [default: it follows the plant]")]
+Thresholds = Annotated[str | None, o.text_option("LOW,HIGH", "Bias-PI's thresholds on V/Q.  [default: none]")]
+
+_WIDTH = 400
+
+
+def arguments(problem: "Problem", **given: Any) -> dict[str, Any]:
+    """The options that were given, as the solvers take them."""
+    found = {key: value for key, value in given.items() if value is not None}
+    if "degree" in found:
+        with located("--degree"):
+            found["degree"] = problem.plant.number(found["degree"])
+    if "thresholds" in found:
+        found["thresholds"] = o.numbers(found["thresholds"], problem, "--thresholds")
+    if len(found.get("start", ())) == 1:
+        (found["start"],) = found["start"]
+    return found
+
+
+def deliver(solution: "HjbSolution", stem: Path, picture: str, as_json: bool) -> None:
+    """Write the picture, the result and the formulas, and print the summary."""
+    from feasym._files import atomic
+    from feasym._saving import save
+
+    files = [save(solution, f"{stem}.{suffix}") for suffix in (picture, "npz")]
+    formulas = [str(formula) for formula in (solution.value, *solution.policy)]
+    with atomic(path := Path(f"{stem}.txt")) as file:
+        names = ["V", *solution.problem.plant.u]
+        file.write("".join(f"{name} = {text}\n" for name, text in zip(names, formulas, strict=True)).encode())
+    found = solution.diagnostics
+    assert found.runs is not None
+    facts = {
+        "model": solution.problem.name,
+        "method": solution.method,
+        "degree": solution.degree,
+        "value": formulas[0],
+        "policy": formulas[1:],
+        "setpoint": asdict(solution.setpoint),
+        **{key: getattr(found, key) for key in ("stop_reason", "solves", "rank", "unknowns", "regression_residual")},
+        **{key: getattr(found, key) for key in ("hjb_residual", "least_value", "domain", "cost_over_lqr")},
+        "test_runs": len(found.runs.costs),
+        "settled_runs": found.runs.settled.sum(),
+        "reading": found.reading and asdict(found.reading),
+        "trials": [asdict(trial) for trial in found.trials],
+    }
+    report(as_json, [] if as_json else _summary(solution), facts, [*files, path])
+
+
+def _summary(solution: "HjbSolution") -> list[str]:
+    found, problem = solution.diagnostics, solution.problem
+    assert found.runs is not None
+    lines = [f"{problem.name or 'Solution'}: {solution.name}", ""]
+    lines += [*(shorten(line, _WIDTH) for line in str(solution).splitlines()), ""]
+    if reading := found.reading:
+        lines.append(
+            f"Read {reading.samples:,} samples in {reading.stretches:,} unbroken stretches as {reading.windows:,} "
+            f"windows, with {'held' if reading.hold else 'smooth'} inputs."
+            + (f" Left out {reading.dropped:,} more that fit no smooth plant." if reading.dropped else "")
+        )
+    if solution.method == "lqr":
+        lines.append("No degree did better than LQR on the test runs.")
+    else:
+        residual = f"regression residual is {found.regression_residual:.2g}"
+        residual = residual if reading else f"HJB residual is {found.hjb_residual:.2g}"
+        lines.append(f"It {found.stop_reason} in {found.solves} solves. The relative {residual}.")
+    runs = f"{found.runs.settled.sum()} of {len(found.runs.costs)} test runs reach the setpoint"
+    runs += " on a plant fitted to the log" if reading else ""
+    if found.lqr_runs is not None and found.lqr_runs.settled.any() and solution.method != "lqr":
+        runs += f" ({found.lqr_runs.settled.sum()} under LQR), at {found.cost_over_lqr:.1%} of LQR's cost"
+    lines.append(f"{runs}.")
+    ranges = (f"{x} in [{low:.3g}, {high:.3g}]" for x, (low, high) in zip(problem.plant.x, found.domain, strict=True))
+    lines.append(f"It is fitted for {', '.join(ranges)}.")
+    if problem.cost.saturation:
+        lines.append(f"With the {problem.cost.saturation} saturation, the cost of the inputs is no longer quadratic.")
+    return lines

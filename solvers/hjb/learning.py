@@ -1,0 +1,147 @@
+"""How a log is read, and where the equation is fitted and tested when the log is all there is."""
+
+import math
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+
+from feasym.solvers.core.arrays import Floats
+from feasym.solvers.core.setpoint import Setpoint
+from feasym.solvers.hjb.data import Log
+from feasym.solvers.hjb.features import Features
+from feasym.solvers.hjb.regression import Moments, Paper, Regression, Sampled
+from feasym.solvers.hjb.regulator import Regulator
+from feasym.solvers.hjb.result import Diagnostics, Reading
+from feasym.solvers.hjb.surrogate import Surrogate, affordable_degree, terms
+from feasym.solvers.hjb.windows import Samples, Windows
+from feasym.symbolic.errors import ModelError, SolverError
+
+FORMS = ("weak", "paper")
+_WANTED_WINDOWS = 2000
+_SHORTEST, _LONGEST = 4, 48  # intervals in a window of clean data
+_TAPERS = (48, 192, 768)  # and of noisy data
+_COMPARED_SAMPLES = 12_000
+_CLEARLY_BETTER = 0.6
+_MOST_NUMBERS = 20_000_000  # that one regression keeps
+_TEST_RUNS = 16
+
+
+class DataJob:
+    """`duration` is the user's length of a window. `weighted` evens out rows of unlike size."""
+
+    tolerance = 1e-6
+    exact_below = 1e-6
+
+    def __init__(self, regulator: Regulator, log: Log, form: str, duration: float | None, weighted: bool) -> None:
+        self.regulator, self.form, self.weighted = regulator, form, weighted
+        self.goal: Setpoint = regulator.goal(with_dynamics=False)
+        x = regulator.nearest_turn(np.ascontiguousarray(log.x.T), self.goal)
+        samples = Samples.of(log.t, x, np.ascontiguousarray(log.u.T), log.run)
+        windows = self._best_reading(samples, log.hold, duration)
+        fit = self._fit(windows)
+        fit.require_excited()
+        self.windows = windows[~outliers] if (outliers := fit.outliers(windows)).any() else windows
+        if len(self.windows) < len(windows):
+            fit = self._fit(self.windows)
+        fit.require_rest()
+        extent = np.column_stack([x.min(1), x.max(1)])
+        self._require_near(extent)
+        self.flow = fit.flow(
+            np.column_stack([np.minimum(extent[:, 0], self.goal.x), np.maximum(extent[:, 1], self.goal.x)])
+        )
+        self.reading = Reading(
+            windows.hold,
+            "Simpson" if windows.is_simpson else "trapezoid",
+            "exp(-γt)" if form == "paper" else "sin²" if windows.tapered else "1",
+            len(log),
+            len(samples.first),
+            len(self.windows),
+            len(windows) - len(self.windows),
+            fit.misfit,
+        )
+
+    @cached_property
+    def starts(self) -> Floats:
+        """Logged states, drawn in a little so that the runs stay where there are data."""
+        goal = self.goal.x[:, None]
+        return goal + 0.8 * (self.windows.thinned(_TEST_RUNS).middles - goal)
+
+    def equations(self, critic: Features, actor: Features | None) -> Iterator[Regression]:
+        assert actor is not None
+        c, p, nodes = len(critic), len(actor), self.windows.intervals.max() + 1
+        unknowns = c + p * len(self.goal.u)
+        self._require_windows(self.windows, unknowns + 1)
+        form, size = (Paper, (c + p) * nodes) if self.form == "paper" else (Sampled, p * nodes)
+        if self.form == "weak" and self.regulator.cost.is_plain and p <= 2 * nodes:
+            form, size = Moments, p * p
+        windows = self.windows.thinned(max(_MOST_NUMBERS // (size + 4 * unknowns + 10 * nodes), 3 * unknowns))
+        yield form(self.flow, critic, actor, windows, self._emphasis(windows))
+
+    def residual(self, critic: Features, weights: Floats) -> float:
+        return math.nan
+
+    def _emphasis(self, windows: Windows) -> Floats:
+        if not self.weighted:
+            return np.ones(len(windows))
+        cost = self.regulator.state_cost(windows.x.reshape(len(windows.x), -1)).reshape(windows.weights.shape)
+        q = np.abs((cost * windows.weights).sum(1))
+        return 1 / (q + 0.01 * q.mean()) if q.any() else np.ones(len(windows))
+
+    def _best_reading(self, samples: Samples, hold: bool | None, duration: float | None) -> Windows:
+        """Held or smooth inputs, and plain or long tapered windows: whichever a polynomial plant fits better."""
+        length = int(np.clip(samples.intervals.sum() // _WANTED_WINDOWS, _SHORTEST, _LONGEST))
+        tapers = _TAPERS
+        if duration is not None and len(samples.first):
+            interval = np.median(samples.t[samples.first + 1] - samples.t[samples.first])
+            length = int(np.clip(np.round(duration / interval), 1, samples.intervals.max()))
+            tapers = (length,)
+        best = samples.windows(length, bool(hold), tapered=False)
+        n, m = len(self.goal.x), len(self.goal.u)
+        self._require_windows(best, n + m + 2)
+        enough = max(_COMPARED_SAMPLES // _LONGEST, 4 * terms(n, m, 2))
+        degree = affordable_degree(n, m, min(len(best), enough), 5)
+        misfits: dict[Windows, float] = {}
+
+        def misfit(windows: Windows) -> float:
+            if windows not in misfits:
+                misfits[windows] = Surrogate(self.regulator, self.goal, windows.thinned(enough), degree).misfit
+            return misfits[windows]
+
+        for taper in tapers if self.form == "weak" else ():
+            other = samples.windows(taper, bool(hold), tapered=True)
+            if len(other) < 2 * terms(n, m, degree) or other.intervals.max() < 6:
+                break
+            if best.tapered and other.intervals.max() <= best.intervals.max():
+                break
+            if not misfit(other) < _CLEARLY_BETTER * misfit(best):
+                break
+            best = other
+        if hold is None:
+            best = min(best, Windows(samples, best.first, best.intervals, True, best.tapered), key=misfit)
+        return best
+
+    def _fit(self, windows: Windows) -> Surrogate:
+        n, m = len(self.goal.x), len(self.goal.u)
+        degree = affordable_degree(n, m, len(windows), 7)
+        return Surrogate(self.regulator, self.goal, windows.thinned(max(2500, 8 * terms(n, m, degree))), degree)
+
+    def _require_near(self, extent: Floats) -> None:
+        for state, goal, (low, high) in zip(self.regulator.plant.x, self.goal.x, extent, strict=True):
+            if max(low - goal, goal - high) > (high - low) / 2:
+                raise SolverError(
+                    f"Poor excitation: {state} stays from {low:.3g} to {high:.3g}, far from its setpoint {goal:g}; "
+                    "record runs that pass near the setpoint.",
+                    Diagnostics("poor excitation", domain=extent),
+                )
+
+    @staticmethod
+    def _require_windows(windows: Windows, count: int) -> None:
+        if not len(windows.samples.first):
+            raise ModelError("data: the time never rises from one sample of a run to the next; check t and run.")
+        if len(windows) < count:
+            raise SolverError(
+                f"Too little data: the log gives {len(windows)} windows, and this needs at least {count}; "
+                "record for longer, or lower the degree.",
+                Diagnostics("poor excitation", rank=len(windows), unknowns=count - 1),
+            )
