@@ -17,6 +17,7 @@ from feasym.symbolic.printing import to_value
 
 FORMS = ("pointwise", "barrier", "soft")
 MAX_HORIZON = 1000
+INVARIANT = ("invariant",)
 _NUMBERS = ("horizon", "steps", "rate", "weight")
 
 
@@ -29,7 +30,7 @@ class MPC:
     steps: how many predicted steps are constrained; the horizon by default.
     rows: a barrier row at "each" step, or only the "last".
     constraints: what the MPC imposes in place of the problem's constraints.
-    terminal: inequalities or equalities on the last predicted state.
+    terminal: inequalities or equalities on the last predicted state, or "invariant" to have a set computed.
     """
 
     horizon: Any
@@ -47,7 +48,7 @@ class MPC:
         self._convert("form", lambda form: choice(form or implied, FORMS))
         self._convert("rows", lambda rows: choice(rows, ("each", "last")))
         self._convert("constraints", lambda given: None if given is None else _texts(given))
-        self._convert("terminal", lambda given: _texts(() if given is None else given))
+        self._convert("terminal", _terminal)
         self._convert("horizon", lambda value: _number(value, lambda n: whole_number(n, 1, MAX_HORIZON)))
         most = self.horizon if isinstance(self.horizon, int) else MAX_HORIZON
         for key, check in (("steps", lambda n: whole_number(n, 1, most)), ("rate", _rate), ("weight", _weight)):
@@ -70,6 +71,8 @@ class MPC:
         }
         if self.form == "pointwise":
             del given["form"]
+        if self.terminal == INVARIANT:
+            given["terminal"] = INVARIANT[0]
         return {key: list(value) if isinstance(value, tuple) else value for key, value in given.items()}
 
     def replace(self, **changes: Any) -> "MPC":
@@ -117,6 +120,15 @@ def _weight(value: object) -> float:
     if not isinstance(value, numbers.Real) or not 0 < float(value) < math.inf:
         raise ModelError(f"got {value}, but it must be a positive number.")
     return float(value)
+
+
+def _terminal(given: object) -> tuple[str, ...]:
+    texts = _texts(() if given is None else given)
+    if not any(text.strip().casefold() in INVARIANT for text in texts):
+        return texts
+    if len(texts) > 1:
+        raise ModelError('"invariant" computes the whole terminal set; give it alone, or give only relations.')
+    return INVARIANT
 
 
 def _texts(given: object) -> tuple[str, ...]:

@@ -10,7 +10,7 @@ from feasym.symbolic import expressions
 from feasym.symbolic.algebra import symbols_in
 from feasym.symbolic.errors import ModelError, located, shorten
 from feasym.symbolic.expressions import Constraint
-from feasym.symbolic.mpc import MPC
+from feasym.symbolic.mpc import INVARIANT, MPC
 from feasym.symbolic.plant import Plant
 from feasym.symbolic.printing import to_text
 
@@ -76,7 +76,8 @@ def virtual_rows(plant: Plant, constraints: tuple[Constraint, ...], mpc: MPC) ->
     path = limits(plant, constraints)
     if mpc.constraints is not None:
         path = limits(plant, expressions.constraints(mpc.constraints, plant.scope, "[mpc]", "mpc_constraint"))
-    final = limits(plant, expressions.constraints(mpc.terminal, plant.scope, "[mpc]", "terminal"))
+    terminal = () if mpc.terminal == INVARIANT else mpc.terminal  # a solver computes that set, and then lists it
+    final = limits(plant, expressions.constraints(terminal, plant.scope, "[mpc]", "terminal"))
     if mixed := [limit for limit in final if limit.has_input]:
         raise ModelError(f"[mpc] terminal: no input acts at the last predicted state; take it out of {mixed[0]}.")
     steps = mpc.steps or mpc.horizon

@@ -1,0 +1,16 @@
+"""Largest EFRs and their parts."""
+
+from feasym._kinds import Kind
+
+_HOME = "solvers.feasibility.largest"
+
+KINDS = {
+    "LargestEFR": Kind(f"{_HOME}.result:LargestEFR", "_plot.maps:draw", "_tables:map_columns"),
+    "Tuning": Kind(f"{_HOME}.tuning:Tuning", "_plot.maps:draw_tuning"),
+    "GridSet": Kind(f"{_HOME}.grid_set:GridSet"),
+    "PolytopeSet": Kind(f"{_HOME}.polytope_set:PolytopeSet"),
+    "GridFunction": Kind("solvers.core.grid_function:GridFunction"),
+    "Polytope": Kind("solvers.core.polytope:Polytope"),
+    "SafetyFilter": Kind("solvers.feasibility.safety.api:SafetyFilter"),
+    "Barrier": Kind("solvers.feasibility.safety.barrier:Barrier"),
+}

@@ -1,0 +1,1 @@
+"""The largest EFR: where some controller keeps the constraints for ever."""

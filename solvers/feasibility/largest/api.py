@@ -1,0 +1,147 @@
+"""The largest EFR, the polytopes of a linear MPC and a linear gain, and tuning against the largest EFR."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from feasym.solvers.core.arrays import Floats, Ints, as_states
+from feasym.solvers.core.grid import Grid
+from feasym.solvers.core.loop import true_problem
+from feasym.solvers.core.model import Model, lowered
+from feasym.solvers.core.polytope import Polytope
+from feasym.solvers.feasibility.largest.affine import is_polyhedral, require_polyhedral
+from feasym.solvers.feasibility.largest.domain import fits, require_fit
+from feasym.solvers.feasibility.largest.polytope_set import PolytopeSet
+from feasym.solvers.feasibility.largest.polytopes import gain_invariant_set, ifr_polytope
+from feasym.solvers.feasibility.largest.result import LargestEFR
+from feasym.solvers.feasibility.largest.tuning import Tuning, search
+from feasym.solvers.feasibility.mapping import feasibility_map
+from feasym.symbolic.errors import ModelError, located, shorten, whole_number
+from feasym.symbolic.mpc import MPC
+from feasym.symbolic.problem import Problem, require_problem
+
+_USUAL_RESOLUTION = (401, 201, 101, 31, 15)  # by the number of states
+_UNDECIDED_SHARE = 0.002
+
+
+def largest_efr(
+    problem: Problem,
+    *,
+    grid: Any = 101,
+    at: Mapping[Any, Any] | None = None,
+    points: Any = None,
+    resolution: Any = None,
+) -> LargestEFR:
+    """Label each state: can any controller keep the constraints from it for ever, whatever the disturbances?
+
+    A nonlinear plant's margin is computed over all states, on `resolution` nodes each: one count, or one a state.
+    By default that is `grid`; for points, or for a slice of more than three states, it is what is quick.
+    """
+    model = lowered(require_problem(problem))
+    plant, n = problem.plant, len(problem.plant.states)
+    if plant.uses_time(*plant.f, *(limit.h for limit in model.limits)):
+        raise ModelError("the model uses the time t, so a state has no one label; make t a state.")
+    if plant.kind == "caputo":
+        raise ModelError("[time] kind: a Caputo plant remembers its past, so a state has no one label.")
+    if points is not None and at:
+        raise ModelError("at: points give every state already; leave one of the two out.")
+    listed = None if points is None else as_states(points, plant, "points").reshape(-1, n).copy()
+    if is_polyhedral(model):
+        nodes = Grid.over(plant, grid, at) if listed is None else None
+        asked = nodes.states(np.array([0])) if nodes else np.asarray(listed).T
+        return LargestEFR.of(PolytopeSet.of(model, asked), nodes, listed)
+    counts = _resolution(model, resolution, grid, at, listed is not None)
+    require_fit(model, counts)
+    return _on_grid(model, counts, Grid.over(plant, grid, at) if listed is None else None, listed)
+
+
+def mpc_ifr(problem: Problem, mpc: MPC | None = None) -> Polytope:
+    """The exact IFR of a linear MPC, by default the model's."""
+    model = lowered(require_problem(problem))
+    require_polyhedral(model, "an IFR as a polytope")
+    return ifr_polytope(model, _mpc(problem, mpc))
+
+
+def invariant_set(problem: Problem, gain: Any = None) -> Polytope:
+    """The states from which a linear law keeps the constraints and the inputs' bounds, whatever the disturbances.
+
+    `gain` is an affine expression for each input, or a matrix K for u = -K x about the setpoint.
+    By default it is the stage cost's LQR.
+    """
+    model = lowered(require_problem(problem))
+    require_polyhedral(model, "an invariant polytope")
+    return gain_invariant_set(model, gain)
+
+
+def tune(
+    problem: Problem,
+    share: float = 0.99,
+    mpc: MPC | None = None,
+    *,
+    key: str | None = None,
+    largest: LargestEFR | None = None,
+    grid: Any = 101,
+    at: Mapping[Any, Any] | None = None,
+    plant: Any = None,
+    disturbance: Any = None,
+) -> Tuning:
+    """The shortest horizon, or the barrier rate, at which the MPC's EFR is `share` of the largest.
+
+    `key` is "horizon" or "rate"; by default the rate of a barrier MPC, and else the horizon.
+    The maps label the same states as `largest`, if that is given.
+    """
+    mpc = _mpc(require_problem(problem), mpc or problem.mpc or MPC(1))
+    with located("share"):
+        if not 0 < (share := problem.plant.number(share)) <= 1:
+            raise ModelError(f"got {share:g}, but it must be above 0 and at most 1.")
+
+    def reference() -> LargestEFR:
+        true = true_problem(problem, plant)
+        return largest or largest_efr(true, grid=grid, at=at, resolution=usual_resolution(true))
+
+    def mapped(candidate: MPC, like: LargestEFR) -> Any:
+        states: dict[str, Any] = {"grid": like.labels.shape, "at": like.at} if like.grid else {"points": like.points}
+        return feasibility_map(problem, candidate, plant=plant, disturbance=disturbance, **states)
+
+    return search(mpc.bound(problem.plant), key, share, reference, mapped)
+
+
+def usual_resolution(problem: Problem) -> int:
+    """Nodes a state on which a margin takes seconds."""
+    return _USUAL_RESOLUTION[min(len(problem.plant.states), len(_USUAL_RESOLUTION)) - 1]
+
+
+def _mpc(problem: Problem, given: MPC | None) -> MPC:
+    mpc = problem.mpc if given is None else given
+    if mpc is None:
+        raise ModelError("[mpc]: the model has none; add the table with a horizon, or give a feasym.MPC.")
+    if not isinstance(mpc, MPC):
+        raise ModelError(f"mpc: got {shorten(repr(mpc))}, but it must be a feasym.MPC.")
+    return mpc
+
+
+def _resolution(model: Model, resolution: Any, grid: Any, at: Mapping[Any, Any] | None, listed: bool) -> Ints:
+    n, usual = len(model.window), usual_resolution(model.problem)
+    if resolution is None and at:
+        nodes = Grid.over(model.plant, grid, at)
+        counts = np.array([len(axis) if len(axis) > 1 else max(nodes.shape) for axis in nodes.nodes])
+        return np.maximum(np.minimum(counts, usual) if n > 3 else counts, 3)
+    if resolution is None and listed and n > 3 and np.ndim(grid) == 0 and grid == 101:
+        resolution = usual
+    with located("grid" if resolution is None else "resolution"):
+        given = grid if resolution is None else resolution
+        given = list(given) if np.ndim(given) == 1 else [given] * n
+        if len(given) != n:
+            raise ModelError(f"got {len(given)} counts, but there are {n} states; give one, or one each.")
+        return np.maximum([whole_number(count, 2, 10**8) for count in given], 3)  # type: ignore[no-any-return]
+
+
+def _on_grid(model: Model, counts: Ints, nodes: Grid | None, points: Floats | None) -> LargestEFR:
+    from feasym.solvers.feasibility.largest.margin import solve_margin  # it imports Numba, which is slow
+
+    found = solve_margin(model, counts, 1)
+    # Where only leaving the grid fails, more padding may decide. The window settles that, not the states asked about.
+    if fits(model, counts, 2) and found.cramped_share() > _UNDECIDED_SHARE:
+        found = solve_margin(model, counts, 2)
+    return LargestEFR.of(found, nodes, points)

@@ -1,0 +1,171 @@
+"""The largest EFR of a nonlinear plant: the states from which the safest policy is seen to reach a safe core.
+
+The tabulated margin only chooses inputs and marks the core. Everywhere else a state is inside because its own run
+keeps the constraints. The next state's run is the rest of that one, so the set is invariant between nodes too.
+"""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from feasym.solvers.core.arrays import Floats, Ints, Mask
+from feasym.solvers.core.grid_function import GridFunction
+from feasym.solvers.core.model import lowered
+from feasym.solvers.core.tolerance import TOLERANCE
+from feasym.solvers.feasibility.largest import kernels
+from feasym.solvers.feasibility.largest.game import (
+    compiled,
+    disturbance_samples,
+    input_samples,
+    sampled,
+    searched_bounds,
+    worst_limit,
+)
+from feasym.solvers.feasibility.largest.safe_set import SafeSet
+from feasym.symbolic.problem import Problem
+
+# A run meets the disturbance that is worst by the table. Its extra strength covers the sequences that are worse.
+_OVERSTATED = 1.03
+_RUNS_A_TASK = 512
+_FINE_ROUNDS = 8
+
+
+@dataclass(frozen=True)
+class Runs:
+    """How each run ended, its highest constraint value, and its first input, one a column."""
+
+    fates: Ints
+    peaks: Floats
+    inputs: Floats
+
+    @property
+    def safe(self) -> Mask:
+        return np.asarray(self.fates >= kernels.IN_CORE)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class GridSet(SafeSet):
+    """fenced, hopeful: the scaled margin when leaving the grid counts as lost, and when it costs nothing.
+
+    core_level: the core is where `fenced` is at most this; -inf where there is none.
+    floor: the margin is level below -floor.
+    input_counts, rounds: how many values of each input are tried, and how often the best is refined.
+    patience: the steps after which a run that closes on no constraint has survived.
+    step: the time that inputs are held for, if the plant has no step of its own.
+    """
+
+    problem: Problem
+    fenced: GridFunction
+    hopeful: GridFunction
+    core_level: float
+    floor: float
+    input_counts: Ints
+    rounds: int
+    patience: int
+    step: float | None
+
+    @property
+    def has_core(self) -> bool:
+        return self.core_level > -np.inf
+
+    @property
+    def table(self) -> GridFunction:
+        """The margin that says how deep a state is."""
+        return self.fenced if self.has_core else self.hopeful
+
+    @cached_property
+    def game(self) -> kernels.Game:
+        model = lowered(self.problem)
+        held = sampled(model, self.step)
+        bounds = searched_bounds(held)
+        return kernels.Game(
+            *compiled(model, self.step),
+            input_samples(held, self.input_counts),
+            np.ptp(bounds, axis=1) / (self.input_counts - 1),
+            np.ascontiguousarray(bounds),
+            disturbance_samples(model),
+            model.scales.state,
+            float(self.floor),
+        )
+
+    def margin(self, states: Floats) -> Floats:
+        return self._assess(states)[0]
+
+    def safest(self, states: Floats) -> Floats:
+        return self.settle(states, least_steps=1).inputs
+
+    def decide(self, states: Floats) -> tuple[Mask, Mask]:
+        """A state is lost if its runs break a constraint, and the hopeful margin is positive a cell to every side."""
+        margin, lost = self._assess(states)
+        lost &= np.isfinite(lowered(self.problem).bounds).all()  # no finite search rules out an unbounded input
+        lost[lost] = self.hopeful(states[:, lost]) > self.floor / 50
+        for axis, density in enumerate(self.hopeful.mesh.densities):
+            for side in (-1, 1):
+                moved = states[:, lost]
+                moved[axis] += side / density
+                lost[lost] = self.hopeful(moved, beyond=None) > 0
+        return margin <= 0, lost
+
+    def holds(self, states: Floats) -> Mask:
+        margin = self.margin(states)
+        strayed = np.isinf(margin) & (worst_limit(lowered(self.problem), states) <= TOLERANCE)
+        if strayed.any():
+            margin[strayed] = np.where(self.settle(states[:, strayed]).safe, 0.0, np.inf)
+        return np.asarray(margin <= 0)
+
+    def cramped_share(self) -> float:
+        """The part of the window that only leaving the grid keeps from the core."""
+        window = lowered(self.problem).window
+        states = window[:, :1] + np.diff(window) * np.random.default_rng(0).uniform(0, 1, (len(window), 4096))
+        return float(((self.hopeful(states) < -self.floor / 2) & (self.fenced(states) > 0)).mean())
+
+    def settle(self, states: Floats, least_steps: int = 0) -> Runs:
+        """Runs of the policy that stays on the grid; where they fail, of a finer one that may leave it."""
+        runs = self.follow(states, True, least_steps) if self.has_core else self.follow(states, False, least_steps)
+        if self.has_core and not runs.safe.all():
+            failed = ~runs.safe
+            again = self.follow(states[:, failed], False, least_steps)
+            runs.fates[failed], runs.peaks[failed], runs.inputs[:, failed] = again.fates, again.peaks, again.inputs
+        if len(self.game.disturbances) > 1:  # one run does not cover every disturbance, so the table must agree
+            runs.fates[runs.safe & ~(self.table(states, beyond=None) <= 0)] = kernels.UNDECIDED
+        return runs
+
+    def follow(self, states: Floats, fenced: bool, least_steps: int = 0) -> Runs:
+        count, samples = states.shape[1], self.game.disturbances
+        game = self.game._replace(disturbances=samples.mean(0) + _OVERSTATED * (samples - samples.mean(0)))
+        starts, inputs = np.array(states.T, float, order="C"), np.zeros((count, len(game.bounds)))
+        fates, peaks = np.empty(count, np.int8), np.empty(count)
+        table, beyond, rounds = (
+            (self.fenced, self.floor, self.rounds) if fenced else (self.hopeful, -self.floor, _FINE_ROUNDS)
+        )
+        policy = game, self.fenced.mesh, table.values.reshape(-1)
+        ending = beyond, rounds, self.fenced.values.reshape(-1), self.core_level, least_steps, self.patience
+
+        def task(start: int) -> None:
+            part = slice(start, start + size)
+            kernels.run(
+                *policy, kernels.Scratch.of(game), *ending, starts[part], fates[part], peaks[part], inputs[part]
+            )
+
+        workers = os.cpu_count() or 1
+        size = max(_RUNS_A_TASK // (1 + least_steps // 10), count // (8 * workers), 1)
+        if count > size:
+            with ThreadPoolExecutor(workers) as pool:
+                list(pool.map(task, range(0, count, size)))
+        elif count:
+            task(0)
+        return Runs(fates, peaks, inputs.T)
+
+    def _assess(self, states: Floats) -> tuple[Floats, Mask]:
+        """The margin, and where a run broke a constraint."""
+        depth, h = self.table(states), worst_limit(lowered(self.problem), states)
+        margin, broke = np.maximum(depth, np.where(h > TOLERANCE, h, np.minimum(h, 0.0))), np.zeros(len(h), bool)
+        margin[np.isnan(margin)] = np.inf
+        doubted = np.flatnonzero((h <= TOLERANCE) & (depth > self.core_level))
+        runs, seen = self.settle(states.take(doubted, 1)), margin[doubted]
+        margin[doubted] = np.where(runs.safe, np.minimum(np.maximum(seen, runs.peaks), 0), np.maximum(seen, TOLERANCE))
+        broke[doubted] = runs.fates == kernels.BROKE
+        return margin, broke

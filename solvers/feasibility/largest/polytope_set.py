@@ -1,0 +1,122 @@
+"""The largest EFR of a linear plant with polyhedral constraints."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import sympy as sp
+
+from feasym.solvers.core.arrays import Floats, Mask
+from feasym.solvers.core.controller import Action, Status
+from feasym.solvers.core.model import Model, lowered
+from feasym.solvers.core.polyhedra import Shape, values
+from feasym.solvers.core.polytope import Polytope
+from feasym.solvers.core.tolerance import TOLERANCE
+from feasym.solvers.feasibility.largest.affine import affine_system, scaled, scaled_view
+from feasym.solvers.feasibility.largest.input_program import InputProgram
+from feasym.solvers.feasibility.largest.recursion import largest_invariant
+from feasym.solvers.feasibility.largest.regulator import any_regulator
+from feasym.solvers.feasibility.largest.safe_set import SafeSet
+from feasym.solvers.feasibility.largest.terminal import relations
+from feasym.solvers.feasibility.linear.mpc import LinearMPC
+from feasym.symbolic.algebra import exact
+from feasym.symbolic.mpc import MPC
+from feasym.symbolic.problem import Problem
+from feasym.symbolic.rows import virtual_rows
+
+_PLAN_HORIZON = 60
+_ENTRIES_AT_ONCE = 2**21
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class PolytopeSet(SafeSet):
+    """`inner` is invariant, and nothing beyond `outer` is safe. They are equal where the set is exact.
+
+    Where the facets were too many to close the gap, `horizon` is not 0. A state in the gap is then inside if a plan
+    of that length takes it into `inner`, and lost if no plan of that length keeps the constraints.
+    """
+
+    problem: Problem
+    inner: Polytope
+    outer: Polytope
+    horizon: int = 0
+
+    @classmethod
+    def of(cls, model: Model, states: Floats | None) -> "PolytopeSet":
+        """Besides the window, an inner bound must serve these `states`."""
+        system, view, scales = affine_system(model), scaled_view(model, states), model.scales
+        bounds = largest_invariant(system, view, scales.noise)
+        if bounds.exact:
+            return cls(model.problem, *[Polytope.of(bounds.outer, scales)] * 2)
+        inner, horizon = bounds.inner, 0
+        if inner is None and (regulator := any_regulator(system)):
+            inner = largest_invariant(system.closed(regulator.law), view, scales.noise).inner
+            horizon = 0 if inner is None or inner.empty or system.spread.any() else _PLAN_HORIZON
+        inside = Polytope.of(inner or Shape.nothing(system.n), scales, "inner")
+        return cls(model.problem, inside, Polytope.of(bounds.outer, scales, "outer"), horizon)
+
+    def margin(self, states: Floats) -> Floats:
+        margin = self.inner.excess(states)
+        if self.horizon:
+            gap = np.flatnonzero((margin > 0) & (self.outer.excess(states) <= 0))
+            margin[gap[_plans(self._arriving, states[:, gap]).status == Status.SOLVED]] = 0.0
+        return margin
+
+    def decide(self, states: Floats) -> tuple[Mask, Mask]:
+        inside = self.margin(states) <= 0
+        # An outer bound that has converged is off by round-off, and the states on it may be inside.
+        lost = self.outer.excess(states) > (0.0 if self.outer.exact else TOLERANCE / 10)
+        if self.horizon:
+            gap = ~(inside | lost)
+            lost[gap] = _plans(self._lasting, states[:, gap]).status == Status.PROVEN_INFEASIBLE
+        return inside, lost
+
+    def safest(self, states: Floats) -> Floats:
+        program, block = InputProgram(lowered(self.problem)), max(1, _ENTRIES_AT_ONCE // (1 + len(self._rows)))
+        inputs = np.empty((len(program.scale), states.shape[1]))
+        for start in range(0, states.shape[1], block):
+            rows = self.rows_at(states[:, start : start + block])
+            inputs[:, start : start + block] = program.inputs(program.deepest(*rows, self.input_rows))
+        if self.horizon:
+            gap = np.flatnonzero(self.inner.excess(states) > 0)
+            action = _plans(self._arriving, states[:, gap])
+            inputs[:, gap] = np.where(action.status == Status.SOLVED, action.inputs, inputs[:, gap])
+        return inputs
+
+    def rows_at(self, states: Floats) -> tuple[Floats, Floats]:
+        """Offsets and slopes in the scaled input: `inner` at the worst next state, then the `input_rows` constraints."""
+        n = len(states)
+        offsets = values(self._rows[:, [*range(n), -1]], scaled(lowered(self.problem), states))
+        return offsets, self._rows[None, :, n:-1]
+
+    @property
+    def input_rows(self) -> int:
+        return len(self._rows) - len(self.inner.b)
+
+    @cached_property
+    def _rows(self) -> Floats:
+        model = lowered(self.problem)
+        system = affine_system(model)
+        return np.vstack([system.after(self.inner.rows), system.limits[: len(model.limits)][~model.on_state]])
+
+    @cached_property
+    def _arriving(self) -> LinearMPC:
+        return self._planner(relations(self.problem, self.inner))
+
+    @cached_property
+    def _lasting(self) -> LinearMPC:
+        return self._planner([])
+
+    def _planner(self, terminal: list[sp.Basic]) -> LinearMPC:
+        plant, scales = self.problem.plant, lowered(self.problem).scales
+        origins, sizes = [*scales.centre, *scales.input_origin], [*scales.state, *scales.input]
+        terms = zip(plant.x + plant.u, origins, sizes, strict=True)
+        problem = self.problem.replace(cost=sum(((z - exact(o)) / exact(s)) ** 2 for z, o, s in terms), mpc=None)
+        mpc = MPC(self.horizon, terminal=terminal)
+        return LinearMPC(lowered(problem), virtual_rows(plant, problem.constraints, mpc))
+
+
+def _plans(mpc: LinearMPC, states: Floats) -> Action:
+    if not states.shape[1]:
+        return Action(np.empty((len(mpc.model.bounds), 0)), np.empty(0, int), mpc.start(0))
+    return mpc.act(states, mpc.start(states.shape[1]))

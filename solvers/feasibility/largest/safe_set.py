@@ -1,0 +1,35 @@
+"""What both kinds of largest EFR can do. States and inputs are columns."""
+
+from abc import ABC, abstractmethod
+
+from feasym.solvers.core.arrays import Floats, Mask
+from feasym.solvers.core.model import Model
+from feasym.solvers.core.policies import Policy
+from feasym.symbolic.problem import Problem
+
+
+class SafeSet(ABC):
+    problem: Problem
+    name = "the safest input"
+
+    @abstractmethod
+    def margin(self, states: Floats) -> Floats:
+        """At most 0 exactly where the state is inside."""
+
+    @abstractmethod
+    def safest(self, states: Floats) -> Floats:
+        """Inside, an input that keeps the state so; outside, the one that goes least far out."""
+
+    @abstractmethod
+    def decide(self, states: Floats) -> tuple[Mask, Mask]:
+        """Which states are inside, and which are lost. The others are unknown."""
+
+    def holds(self, states: Floats) -> Mask:
+        """Whether the safest input keeps each state safe, also where its run has left what was computed."""
+        return self.margin(states) <= 0
+
+    def as_controller(self, model: Model) -> Policy:
+        return Policy(self.safest)
+
+    def __call__(self, states: Floats) -> Floats:
+        return self.safest(states.T).T
