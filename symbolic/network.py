@@ -1,7 +1,7 @@
 """A leader and its followers: who hears whom, where they start, and when they may act."""
 
-import math
 import numbers
+import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields
 from functools import lru_cache
@@ -222,7 +222,7 @@ def _number(value: Any) -> Number:
         value = to_value(expression(value, Scope.of(symbols_in(value))))
     if isinstance(value, str):
         return value
-    if not isinstance(value, float | int | numbers.Real) or not abs(value) < math.inf:
+    if not isinstance(value, float | int | numbers.Real) or not abs(value) <= sys.float_info.max:  # type: ignore[operator]
         raise ModelError(f"got {shorten(value)}, but it must be a finite number or an expression of parameters.")
     return float(value)
 

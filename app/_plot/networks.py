@@ -20,15 +20,22 @@ _REST = "0.88"
 _MOST_LINES, _MOST_VARIABLES, _MOST_RESTS, _MOST_MARKS, _MOST_ARROWS = 50, 4, 200, 5000, 80
 
 
-def draw(result: ConsensusSolution | NetworkRun, canvas: Canvas, panel: str | None = None) -> None:
-    """`panel` picks one of `PANELS`. On given axes, the default is the first state."""
+def draw(
+    result: ConsensusSolution | NetworkRun, canvas: Canvas, panel: str | None = None, baselines: bool = True
+) -> None:
+    """`panel` picks one of `PANELS`. On given axes, the default is the first state.
+
+    `baselines` says whether the title gives their costs.
+    """
     run = result.trajectory if isinstance(result, ConsensusSolution) else result
     with located("panel"):
         names = [choice(panel or "states", PANELS)] if panel or canvas.ax is not None else PANELS
     most = 1 if canvas.ax is not None else _MOST_VARIABLES
     counts = {"states": min(run.x.shape[2], most), "inputs": min(run.u.shape[2], most)}
     panels = [(name, index) for name in names for index in range(counts.get(name, 1))]
-    axes = canvas.panels(len(panels), 1 + (len(panels) > 2), (5.0, 2.5), _title(result, run))
+    axes = canvas.panels(
+        len(panels), 1 + (len(panels) > 2), (5.0, 2.5), _title(result if baselines and canvas.ax is None else run, run)
+    )
     for ax, (name, index) in zip(axes, panels, strict=True):
         if name == "graph":
             _graph(ax, run)
@@ -53,7 +60,7 @@ def draw(result: ConsensusSolution | NetworkRun, canvas: Canvas, panel: str | No
 def _title(result: ConsensusSolution | NetworkRun, run: NetworkRun) -> str:
     time = "No consensus" if run.consensus_time is None else f"Consensus at t = {run.consensus_time:.4g}"
     lines = [run.problem.name, f"{time}, {run.events:,} events, cost {run.cost:.4g}"]
-    if isinstance(result, ConsensusSolution) and result.best_gain and result.uncontrolled:
+    if isinstance(result, ConsensusSolution):
         lines[1] += f" (best common gain {result.best_gain.cost:.4g}, no control {result.uncontrolled.cost:.4g})"
     return "\n".join(filter(None, lines))
 

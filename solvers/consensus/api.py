@@ -36,17 +36,17 @@ def solve_consensus(
     deadline: float | str | None = None,
     starts: Any = None,
     samples: int | str | None = None,
-    baselines: bool = True,
+    feedforward: float | str | None = None,
     learning_rate: float | str | None = None,
 ) -> ConsensusSolution:
     """Learn how the followers can track the leader at least cost, and run that from the model's start.
 
     method: "costate" (the default), "actor-critic", or "paper", which takes a `learning_rate`.
     gain: run u = -gain δ and learn nothing. A number or a matrix (input, state), for all followers or for each.
+    feedforward: with a gain, the delay τ of an input that cancels the memory of the start; see `NetworkPolicy`.
     deadline: replaces the model's. If no policy found agrees by then, the `SolverError` carries the nearest.
     starts: train on these too: an array (start, agent, state), or how many to draw from the states' windows.
     samples: how many times the trajectory keeps at most, or "all". By default, up to 20,001.
-    baselines: whether to run no control and the best common gain too.
     """
     network_of(problem)
     if deadline is not None and problem.network is not None:
@@ -55,29 +55,30 @@ def solve_consensus(
     method = _method(system, method, gain, starts, learning_rate)
     with located("seed"):
         random = np.random.default_rng(None if seed is None else whole_number(seed, 0, 2**53))
-    course, stride, starts = Course(system), _stride(system, samples), _training_starts(system, starts, random)
-    fixed = None if gain is None else gains.fixed(system, gain)
-    at_event = EventLearner(system, random, _rate(problem, learning_rate)) if method == "paper" else None
+    stride, starts = _stride(system, samples), _training_starts(system, starts, random)
+    policy = None if gain is None else gains.fixed(system, gain)
+    if feedforward is not None:
+        if policy is None:
+            raise ModelError("feedforward: it goes with a fixed gain; give a deadline to have one learned.")
+        policy = gains.with_feedforward(system, policy, _positive(problem, feedforward, "feedforward"))
+    at_event = None
+    if method == "paper":
+        rate = _positive(problem, _PAPER_RATE if learning_rate is None else learning_rate, "learning_rate")
+        at_event = EventLearner(system, random, rate)
+        policy = at_event.policy
 
-    common = gains.best_common(system, starts) if baselines or not (fixed or at_event) else None
-    history, agreed = [], None
-    if given := fixed or (at_event and at_event.policy):
-        policy = given
-    else:
-        assert common is not None
-        first, improve = _first_policy(system, common[0].policy, method, random)
-        learner = Learner(system, starts, common[1], improve)
-        best = learner.learn(first)
-        policy, history, agreed = best.policy, learner.history, best.agreed
-    episode = Episode(course, policy, system.start, stride, at_event)
-    beside = (gains.fixed(system, np.zeros((system.m, system.n))), common[0].policy) if common and baselines else ()
-    uncontrolled, best_gain = [_baseline(course, other) for other in beside] or [None, None]
-    agreed = np.array([episode.in_time]) if agreed is None else agreed
-    solution = ConsensusSolution(
-        problem, method, policy, episode.result(), uncontrolled, best_gain, np.array(history), agreed
-    )
+    history, others, baselines = [], [], None
+    if policy is None:
+        common, steps = gains.best_common(system, starts)
+        first, improve = _first_policy(system, common.policy, method, random)
+        learner = Learner(system, starts, steps, improve)
+        best, baselines = learner.learn(first), find_baselines(problem, common.policy)
+        policy, history, others = best.policy, learner.history, list(best.agreed[1:])
+    episode = Episode(Course(system), policy, system.start, stride, at_event)
+    agreed = np.array([episode.agrees_by(system.network.deadline), *others])
+    solution = ConsensusSolution(problem, method, policy, episode.result(), np.array(history), agreed, baselines)
     _require_finite(solution.trajectory, solution)
-    if system.network.deadline is not None and not episode.in_time:
+    if system.network.deadline is not None and not agreed[0]:
         raise SolverError(_missed(solution, system.network.deadline), solution)
     return solution
 
@@ -90,6 +91,13 @@ def run_policy(problem: Problem, policy: NetworkPolicy, start: Any, samples: int
     run = Episode(Course(system), policy, states[0], _stride(system, samples)).result()
     _require_finite(run, run)
     return run
+
+
+def find_baselines(problem: Problem, common: NetworkPolicy | None = None) -> tuple[Baseline, Baseline]:
+    """No control and the best common gain, from the model's start."""
+    system = lowered_network(problem)
+    common = common or gains.best_common(system, system.start[None])[0].policy
+    return _baseline(system, NetworkPolicy.linear(np.zeros_like(common.gain))), _baseline(system, common)
 
 
 def _method(system: System, method: str | None, gain: Any, starts: Any, rate: Any) -> str:
@@ -107,11 +115,11 @@ def _method(system: System, method: str | None, gain: Any, starts: Any, rate: An
     return name
 
 
-def _rate(problem: Problem, given: float | str | None) -> float:
-    with located("learning_rate"):
-        if not 0 < (rate := problem.plant.number(_PAPER_RATE if given is None else given)) < math.inf:
-            raise ModelError(f"got {rate:g}, but it must be a positive number.")
-    return rate
+def _positive(problem: Problem, given: float | str, name: str) -> float:
+    with located(name):
+        if not 0 < (value := problem.plant.number(given)) < math.inf:
+            raise ModelError(f"got {value:g}, but it must be a positive number.")
+    return value
 
 
 def _stride(system: System, samples: int | str | None) -> int:
@@ -142,7 +150,8 @@ def _training_starts(system: System, given: Any, random: np.random.Generator) ->
         return system.start[None]
     if np.isscalar(given):
         with located("starts"):
-            given = random.uniform(*system.model.window.T, (whole_number(given, 1, MAX_STARTS), *system.start.shape))
+            count, (low, high) = whole_number(given, 1, MAX_STARTS), system.model.window.T
+        given = random.uniform(low, high, (count, *system.start.shape))
     return np.concatenate([system.start[None], _as_starts(system, given, "starts")])
 
 
@@ -158,8 +167,8 @@ def _first_policy(
     return common.with_units(np.tile(inner, (system.size, 1, 1))), policy_iteration
 
 
-def _baseline(course: Course, policy: NetworkPolicy) -> Baseline:
-    run = Episode(course, policy, course.system.start).result()
+def _baseline(system: System, policy: NetworkPolicy) -> Baseline:
+    run = Episode(Course(system), policy, system.start).result()
     return Baseline(policy.gain[0], run.cost, run.consensus_time, run.events if policy.gain.any() else 0)
 
 

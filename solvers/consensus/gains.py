@@ -1,6 +1,7 @@
 """Fixed gains: the user's, and the best one common to all followers."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import casadi as ca
@@ -39,21 +40,26 @@ def fixed(system: System, gain: Any) -> NetworkPolicy:
     return NetworkPolicy.linear(np.broadcast_to(values, (size, m, n)).copy())
 
 
+def with_feedforward(system: System, policy: NetworkPolicy, delay: float) -> NetworkPolicy:
+    """Add the input that supplies -(x_i(0) - x_0(0)) (t + delay)^(-α) / Γ(1 - α), which vanishes at α = 1."""
+    size = delay**-system.order * (1 - system.order) / math.gamma(2 - system.order)
+    lead = np.tile(size * np.linalg.pinv(_linearised(system)[1]), (system.size, 1, 1))
+    return replace(policy, lead=lead, delay=delay)
+
+
 def direction(system: System) -> Floats:
     """The matrix that common gains are multiples of.
 
     It is the identity where each input pushes its own state, and else the LQR gain at the leader's start.
     """
-    model = system.model
-    slopes = model.at(system.start[0], np.zeros(system.m), *(ca.jacobian(model.f, v) for v in (model.x, model.u)))
-    a, b = (np.nan_to_num(slope, posinf=0.0, neginf=0.0) for slope in slopes)
+    a, b = _linearised(system)
     if system.m == system.n and np.linalg.eigvalsh(b + b.T)[0] >= 0:
         return np.eye(system.n)
     from scipy.linalg import solve_continuous_are  # slow to import
 
     q, r = (system.curvature(of_inputs).mean(0) for of_inputs in (False, True))
     try:
-        return np.linalg.solve(r, b.T @ solve_continuous_are(a, b, q, r))
+        return np.linalg.solve(r, b.T @ solve_continuous_are(a, b, q, r)).astype(float)
     except (np.linalg.LinAlgError, ValueError):  # the linearisation cannot be stabilised
         return np.linalg.pinv(b)
 
@@ -68,6 +74,13 @@ def best_common(system: System, starts: Floats) -> tuple[Trial, int]:
             return best, steps
         steps *= 4
     return _cheapest(Training(Course(system), starts), unit), system.steps
+
+
+def _linearised(system: System) -> list[Floats]:
+    """∂f/∂x and ∂f/∂u at the leader's start."""
+    model = system.model
+    slopes = model.at(system.start[0], np.zeros(system.m), *(ca.jacobian(model.f, v) for v in (model.x, model.u)))
+    return [np.nan_to_num(slope, posinf=0.0, neginf=0.0) for slope in slopes]
 
 
 def _cheapest(training: Training, unit: Floats) -> Trial:

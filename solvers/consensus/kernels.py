@@ -13,7 +13,6 @@ from feasym.solvers.core.arrays import Floats, Ints
 from feasym.solvers.core.caputo import Rule, Stepper, advance
 
 RESTING, HOLDING, EVENT = 0, 1, 2
-AIM = 0.98  # lateness is measured from this share of the tolerance, so that a small remainder of it is in time
 
 
 class Wiring(NamedTuple):
@@ -37,13 +36,18 @@ class Law(NamedTuple):
 
 
 class Watch(NamedTuple):
-    """The trigger's numbers, and those that a run is judged by. `due` is the deadline's step."""
+    """The trigger's numbers, and those that a run is judged by.
+
+    From the step `due` on, each follower adds to the lateness by how far it is beyond `aim` tolerances: by the
+    square of that near, and in proportion far away.
+    """
 
     relative: float
     amplitude: float
     decay: float
     floor: float
     tolerance: float
+    aim: float
     due: int
     escape: float
 
@@ -111,7 +115,7 @@ def forward(
                     tally[2] = 1.0
             distance = math.sqrt(distance)
             farthest = max(farthest, distance)
-            beyond = distance / watch.tolerance - AIM
+            beyond = distance / watch.tolerance - watch.aim
             if beyond > 0 and step >= watch.due:
                 lateness += math.sqrt(1 + beyond * beyond) - 1
         if tally[2]:
@@ -218,7 +222,7 @@ def backward(
                         value[j] -= g[i, a] * gain[i, a, j]
                     g[i, a] = 0.0
             distance = math.sqrt(distance)
-            beyond, urge = distance / watch.tolerance - AIM, 0.0
+            beyond, urge = distance / watch.tolerance - watch.aim, 0.0
             if beyond > 0 and step >= watch.due:
                 urge = price * beyond / (math.sqrt(1 + beyond * beyond) * watch.tolerance * distance)
             for j in range(n):

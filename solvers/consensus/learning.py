@@ -1,10 +1,8 @@
 """From the best common gain to the cheapest policy found that agrees in time."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-
-import numpy as np
 
 from feasym.solvers.consensus.policy import NetworkPolicy
 from feasym.solvers.consensus.running import Course
@@ -18,9 +16,10 @@ Improver = Callable[[Training, NetworkPolicy, float, int], Iterator[Trial]]
 MAX_TAPE = 30_000_000  # steps times followers times states and inputs, in one training run
 _FINE_WORK = 1_000_000  # the same over all starts, up to which training ends at the model's own step
 _ROUGH_ITERATIONS, _FINE_ITERATIONS = 30, 10
-_PRICES = 10.0 ** np.arange(-1, 6)  # of a second of lateness, in mean costs of a second
-_FINALISTS = 4
-_OCTAVES = 9
+# The price of a second of lateness, in mean costs of a second, and the share of the tolerance that it counts from.
+# Events make the cost rough, so a price alone would leave the policy a hair late.
+_URGENCIES = ((0.1, 1.0), (1, 1.0), (10, 0.98), (100, 0.95), (300, 0.88), (1e3, 0.8), (3e3, 0.65), (1e4, 0.5))
+_FINALISTS, _OCTAVES, _BISECTIONS = 4, 9, 7
 
 
 class Learner:
@@ -33,55 +32,80 @@ class Learner:
                 f"[network] duration: learning would keep {steps:,} steps of {system.size:,} followers, which is "
                 "too many; shorten it, or give a gain."
             )
-        fine = system.steps if system.steps * width * len(starts) <= _FINE_WORK else steps
-        self.system, self.improve = system, improve
-        self.rough = Training(Course(system, steps, triggered=False), starts)
-        self.fine, self.real = Training(Course(system, fine), starts), Training(Course(system), starts)
+        self.system, self.starts, self.steps, self.improve = system, starts, steps, improve
+        self.fine_steps = system.steps if system.steps * width * len(starts) <= _FINE_WORK else steps
+        self.fine = Training(Course(system, self.fine_steps), starts)
         self.found: list[Trial] = []
         self.history: list[float] = []
 
     def learn(self, policy: NetworkPolicy) -> Trial:
         """The cheapest of the policies met that agree in time from the most starts. `policy` is one of them."""
-        first = self.fine.score(policy)
-        self.found.append(first)
-        cheapest = self._descend(first, 0.0)
+        first = self._try(policy)
+        cheapest = self._descend(policy, 0.0, 1.0)
         if math.isfinite(cheapest.cost) and not cheapest.agreed.all():
             unit = abs(cheapest.cost) / self.system.network.duration
-            hurried = self._hurry(cheapest, unit * _PRICES)
+            hurried = self._hurry(cheapest, unit, _URGENCIES)
             # Descent is local, so a much higher gain may agree where it cannot get to.
-            stronger = [self.fine.score(replace(policy, gain=policy.gain * 2.0**k)) for k in range(1, _OCTAVES)]
-            self.found += stronger
+            stronger = [self._try(replace(policy, gain=policy.gain * 2.0**k)) for k in range(1, _OCTAVES)]
             if (strong := min(stronger, key=self._rank)).agreed.sum() > hurried.agreed.sum():
-                self._hurry(strong, unit * _PRICES[2:])
+                self._hurry(strong, unit, _URGENCIES[3:])
+            self._relax()
         finalists = sorted(self.found, key=self._rank)
-        if self.fine.course.steps == self.real.course.steps:
+        if self.fine_steps == self.system.steps:
             return finalists[0]
         # A policy that is just in time in coarse steps may be just late in the real ones.
-        safest = min(self.found, key=lambda trial: (math.isinf(trial.cost), trial.lateness))
-        kept = dict.fromkeys([*finalists[:_FINALISTS], safest, first])
-        return min((self.real.score(trial.policy) for trial in kept), key=self._rank)
+        real = Training(Course(self.system), self.starts)
+        earlier: list[Trial] = []
+        for trial in finalists:
+            if not earlier or trial.time < earlier[-1].time:
+                earlier.append(trial)
+        checked = []
+        for trial in dict.fromkeys([first, *finalists[:_FINALISTS], *earlier]):
+            checked.append(real.score(trial.policy))
+            if trial is not first and checked[-1].agreed.sum() >= finalists[0].agreed.sum():
+                break
+        return min(checked, key=self._rank)
 
-    def _rank(self, trial: Trial) -> tuple[bool, int, float]:
+    def _try(self, policy: NetworkPolicy) -> Trial:
+        self.found.append(self.fine.score(policy))
+        return self.found[-1]
+
+    def _rank(self, trial: Trial) -> tuple[int, float, float]:
         """Lowest for the best. Of policies that all miss a deadline, that is the least late."""
         missed = self.system.network.deadline is not None and not trial.agreed.any()
-        return math.isinf(trial.cost), -int(trial.agreed.sum()), trial.lateness if missed else trial.cost
+        return -int(trial.agreed.sum()), trial.time if missed else 0.0, trial.cost
 
-    def _descend(self, start: Trial, price: float) -> Trial:
+    def _descend(self, policy: NetworkPolicy, price: float, aim: float) -> Trial:
         """Lower J + price · lateness."""
-        rough = list(self.improve(self.rough, start.policy, price, _ROUGH_ITERATIONS))
-        better = min(self.fine.score(rough[-1].policy), start, key=lambda trial: trial.merit(price))
-        fine = list(self.improve(self.fine, better.policy, price, _FINE_ITERATIONS))
-        self.found += fine
-        self.history += [trial.cost for trial in rough + fine]
-        return fine[-1]
+        coarse = Training(Course(self.system, self.steps, triggered=False, aim=aim), self.starts)
+        fine = Training(Course(self.system, self.fine_steps, aim=aim), self.starts)
+        rough = list(self.improve(coarse, policy, price, _ROUGH_ITERATIONS))
+        both = [fine.score(rough[-1].policy), fine.score(policy)]
+        better = min(both, key=lambda trial: trial.merit(price))
+        polished = list(self.improve(fine, better.policy, price, _FINE_ITERATIONS))
+        self.found += [both[0], *polished]
+        self.history += [trial.cost for trial in rough + polished]
+        return polished[-1]
 
-    def _hurry(self, trial: Trial, prices: Floats) -> Trial:
+    def _hurry(self, trial: Trial, unit: float, urgencies: Iterable[tuple[float, float]]) -> Trial:
         """Raise the price of lateness until the policy is in time, or gains no more by it."""
         deadline = self.system.network.deadline
         if deadline and self.system.order < 1:
             trial = replace(trial, policy=replace(trial.policy, delay=deadline / 3))
-        for rung, price in enumerate(prices):
-            before, trial = trial, self._descend(trial, price)
-            if trial.agreed.all() or (deadline is None and rung and trial.lateness > 0.9 * before.lateness):
+        for price, aim in urgencies:
+            before, trial = trial, self._descend(trial.policy, unit * price, aim)
+            if trial.agreed.all() or (deadline is None and price > 10 and trial.agreed.sum() <= before.agreed.sum()):
                 break
         return trial
+
+    def _relax(self) -> None:
+        """Give back the time to spare: bisect from the best policy toward the nearest one that is cheaper but late."""
+        best = min(self.found, key=self._rank)
+        cheaper = [trial for trial in self.found if trial.cost < best.cost]
+        if not (cheaper and best.agreed.any()):
+            return
+        late = min(cheaper, key=lambda trial: (-trial.agreed.sum(), trial.time)).policy
+        early = best.policy
+        for _ in range(_BISECTIONS):
+            middle = self._try(early.halfway_to(late))
+            early, late = (middle.policy, late) if middle.agreed.sum() >= best.agreed.sum() else (early, middle.policy)

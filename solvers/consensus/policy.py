@@ -46,6 +46,10 @@ class NetworkPolicy:
         gain, outer, lead = np.split(weights, np.cumsum([self.gain.shape[2], self.outer.shape[2]]), axis=2)
         return replace(self, gain=gain, outer=outer, lead=lead)
 
+    def halfway_to(self, other: "NetworkPolicy") -> "NetworkPolicy":
+        middle = self.moved(other.weights - self.weights, 0.5)
+        return replace(middle, inner=(self.inner + other.inner) / 2, delay=self.delay or other.delay)
+
     def __repr__(self) -> str:
         lead = ", with feed-forward" if self.delay else ""
         return f"NetworkPolicy({len(self.gain)} followers, {self.inner.shape[1]} tanh units each{lead})"

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from feasym.solvers.consensus.policy import NetworkPolicy
-from feasym.solvers.core.arrays import Floats, Ints
+from feasym.solvers.core.arrays import Floats, Ints, Mask
 from feasym.symbolic.problem import Problem
 
 
@@ -82,16 +82,25 @@ class ConsensusSolution:
     """A policy and its run from the model's start. `history` is the training cost after each accepted step.
 
     `agreed` tells, for each training start, whether the policy reaches consensus from it, by any deadline.
+    A single run, as with a fixed gain, finds its baselines when first asked for them: they take longer than it does.
     """
 
     problem: Problem
     method: str
     policy: NetworkPolicy
     trajectory: NetworkRun
-    uncontrolled: Baseline | None
-    best_gain: Baseline | None
     history: Floats
-    agreed: Any
+    agreed: Mask
+    baselines: tuple[Baseline, Baseline] | None = None
+
+    @property
+    def uncontrolled(self) -> Baseline:
+        return self._baselines()[0]
+
+    @property
+    def best_gain(self) -> Baseline:
+        """The cheapest gain common to all followers, over the training starts."""
+        return self._baselines()[1]
 
     @property
     def cost(self) -> float:
@@ -115,9 +124,17 @@ class ConsensusSolution:
 
         return run_policy(self.problem, self.policy, start, samples)
 
+    def _baselines(self) -> tuple[Baseline, Baseline]:
+        if self.baselines is not None:
+            return self.baselines
+        from feasym.solvers.consensus.api import find_baselines
+
+        found = self.__dict__["baselines"] = find_baselines(self.problem)
+        return found
+
     def __repr__(self) -> str:
-        beside = (("no control", self.uncontrolled), ("best common gain", self.best_gain))
-        others = "".join(f"; {name}: cost {baseline.cost:.6g}" for name, baseline in beside if baseline)
+        beside = zip(("no control", "best common gain"), self.baselines or (), strict=False)
+        others = "".join(f"; {name}: cost {baseline.cost:.6g}" for name, baseline in beside)
         return f"ConsensusSolution({self.problem.name!r}, {self.method}, {_verdict(self.trajectory)}{others})"
 
 

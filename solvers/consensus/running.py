@@ -15,25 +15,28 @@ from feasym.solvers.core.caputo import WORK_AT_ONCE, Rule, Stepper, escape_size
 from feasym.symbolic.network import Trigger
 
 DEFAULT_FLOOR = 1e-3  # in tolerances
+_PUNCTUALITY = 0.995  # training aims at this share of a deadline, so that a more exact simulation agrees too
 _STEPS_AT_ONCE = 32_768
 
 
 class Course:
     """The network's duration in `steps` steps. With `triggered` off, every working step is an event."""
 
-    def __init__(self, system: System, steps: int | None = None, *, triggered: bool = True) -> None:
+    def __init__(self, system: System, steps: int | None = None, *, triggered: bool = True, aim: float = 1.0) -> None:
         network = system.network
         self.system, self.steps = system, steps or system.steps
         self.h = system.model.dt * (system.steps / self.steps)
         self.rule = Rule.of(system.order, self.h, self.steps)
         self.triggered = triggered and network.trigger is not None
-        self.deadline = network.duration if network.deadline is None else network.deadline
+        self.target = math.inf if network.deadline is None else _PUNCTUALITY * network.deadline
         trigger = network.trigger or Trigger(floor=0.0)
         floor = DEFAULT_FLOOR * network.tolerance if trigger.floor is None else trigger.floor
         # With no deadline, lateness counts over the run's last tenth.
-        due = math.floor((0.9 * network.duration if network.deadline is None else network.deadline) / self.h + 1e-9)
+        due = math.floor((0.9 * network.duration if network.deadline is None else self.target) / self.h)
         escape = escape_size(system.model, system.start)
-        self.watch = Watch(trigger.relative, trigger.amplitude, trigger.decay, floor, network.tolerance, due, escape)
+        self.watch = Watch(
+            trigger.relative, trigger.amplitude, trigger.decay, floor, network.tolerance, aim, due, escape
+        )
 
     def phases(self, first: int, last: int) -> Ints:
         """What each step does unless the trigger fires. Work starts and ends at the nearest step, with an event."""
@@ -67,16 +70,18 @@ class Episode:
         self.law = Law._make([*arrays, float(policy.delay)])
         shapes = (size + 1, n), (size, m), (size, n), (), ()
         self.tape = Tape(course.steps, stride, *(np.zeros((kept, *shape)) for shape in shapes))
-        self.live = Live(*(np.zeros((size, width)) for width in (n, n, m, 2)), np.array([-1.0, 0.0, 0.0]))
+        self.live = Live._make([*(np.zeros((size, width)) for width in (n, n, m, 2)), np.array([-1.0, 0.0, 0.0])])
         self.reached, self.changes = self._go(at_event)
 
         last_far, self.lateness, diverged = self.live.tally.tolist()
         self.cost = float(self.live.paid[:, 0].sum() + system.shares @ self.live.paid[:, 1])
         self.diverged = bool(diverged) or not math.isfinite(self.cost)
         self.cost = math.inf if self.diverged else self.cost
-        self.consensus_time = None if self.diverged or last_far == course.steps else (last_far + 1) * course.h
-        late = system.network.deadline is not None and (self.consensus_time or 0) > course.deadline * (1 + 1e-12)
-        self.in_time = self.consensus_time is not None and not late
+        agrees = not self.diverged and last_far < course.steps
+        self.consensus_time = float(f"{(last_far + 1) * course.h:.14g}") if agrees else None
+
+    def agrees_by(self, time: float | None) -> bool:
+        return self.consensus_time is not None and (time is None or self.consensus_time <= time)
 
     def _go(self, at_event: Callable[[Live], None] | None) -> tuple[int, Ints]:
         """The step reached, and the steps at which a burst of events begins or ends."""

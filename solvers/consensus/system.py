@@ -81,7 +81,7 @@ class System:
     @cached_property
     def compliance(self) -> Floats:
         """The inverse of each follower's curvature in u: (2 S_i)⁻¹ for a quadratic cost."""
-        return np.linalg.inv(self.curvature(of_inputs=True))
+        return np.linalg.inv(self.curvature(of_inputs=True)).astype(float)
 
     def costs(self, paid: Floats) -> Floats:
         """J_i, from each follower's own stage cost and input cost."""

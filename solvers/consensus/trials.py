@@ -13,11 +13,12 @@ from feasym.solvers.core.arrays import Floats, Mask
 
 @dataclass(frozen=True, eq=False)
 class Trial:
-    """A policy's mean cost and lateness over the starts, and from which of them it agrees in time."""
+    """A policy's mean cost, lateness and consensus time over the starts, and from which it agrees in time."""
 
     policy: NetworkPolicy
     cost: float
     lateness: float
+    time: float
     agreed: Mask
 
     def merit(self, price: float) -> float:
@@ -32,13 +33,19 @@ class Training:
     starts: Floats
 
     def score(self, policy: NetworkPolicy) -> Trial:
-        cost, lateness, agreed = 0.0, 0.0, np.zeros(len(self.starts), bool)
+        sums, agreed = np.zeros(3), np.zeros(len(self.starts), bool)
         for index, start in enumerate(self.starts):
             episode = Episode(self.course, policy, start)
             if episode.diverged:
-                return Trial(policy, math.inf, 0.0, np.zeros_like(agreed))
-            cost, lateness, agreed[index] = cost + episode.cost, lateness + episode.lateness, episode.in_time
-        return Trial(policy, cost / len(agreed), lateness / len(agreed), agreed)
+                return Trial(policy, math.inf, 0.0, math.inf, np.zeros_like(agreed))
+            sums += (
+                episode.cost,
+                episode.lateness,
+                math.inf if episode.consensus_time is None else episode.consensus_time,
+            )
+            agreed[index] = episode.agrees_by(self.course.target)
+        cost, lateness, time = (sums / len(agreed)).tolist()
+        return Trial(policy, cost, lateness, time, agreed)
 
     def search(
         self, current: Trial, moved: Callable[[float], NetworkPolicy], lengths: Iterable[float], price: float

@@ -18,6 +18,7 @@ def command(
         str | None, o.text_option("costate|actor-critic|paper", "How to learn.  [default: costate]")
     ] = None,
     gain: Annotated[str | None, o.text_option("K[,K...]", "Run u = -K δ and learn nothing.")] = None,
+    feedforward: Annotated[str | None, o.text_option("TIME", "With a gain, cancel the memory of the start.")] = None,
     deadline: Annotated[str | None, o.text_option("TIME", "By when the followers must agree.")] = None,
     starts: Annotated[str | None, o.text_option("N", "Train on this many random starts too.")] = None,
     seed: Annotated[int, typer.Option(metavar="N", help="For random weights and starts.")] = 0,
@@ -40,7 +41,8 @@ def command(
         with located(option):
             return None if text is None else problem.plant.number(text)
 
-    named: dict[str, Any] = {"method": method, "deadline": deadline, "learning_rate": learning_rate}
+    named: dict[str, Any] = {"method": method, "deadline": deadline, "feedforward": feedforward}
+    named["learning_rate"] = learning_rate
     failure = None
     try:
         solution = solve_consensus(
@@ -49,25 +51,27 @@ def command(
             starts=number(starts, "--starts"),
             samples=samples if samples == "all" else number(samples, "--samples"),  # type: ignore[arg-type]
             seed=seed,
-            baselines=baselines,
             **named,
         )
     except SolverError as error:
         failure, solution = error, error.diagnostics
     stem = file_stem(model, "consensus", **named, gain=gain, starts=starts, seed=seed, samples=samples, set=settings)
-    files = [save(solution, out / f"{stem}.{suffix}") for suffix in [picture, "npz", "csv"][: 2 + csv]]
-    report(as_json, _lines(solution), _facts(solution), files)
+    beside = {"best_gain": solution.best_gain, "uncontrolled": solution.uncontrolled} if baselines else {}
+    files = [save(solution, out / f"{stem}.{picture}", baselines=baselines)]
+    files += [save(solution, out / f"{stem}.{suffix}") for suffix in ["npz", "csv"][: 1 + csv]]
+    report(as_json, _lines(solution, baselines), _facts(solution) | {k: vars(v) for k, v in beside.items()}, files)
     if failure:
         raise failure
 
 
-def _lines(solution: "ConsensusSolution") -> list[str]:
+def _lines(solution: "ConsensusSolution", baselines: bool) -> list[str]:
     def row(name: str, run: Any) -> list[str]:
         time = "none" if run.consensus_time is None else f"{run.consensus_time:.4g}"
         return [name, "diverges" if run.cost == float("inf") else f"{run.cost:.6g}", time, f"{run.events:,}"]
 
     rows = [["control", "cost", "consensus at", "events"], row(solution.method, solution.trajectory)]
-    if (best := solution.best_gain) and solution.uncontrolled:
+    if baselines:
+        best = solution.best_gain
         size = f" ({best.gain.item():.3g})" if best.gain.size == 1 else ""
         rows += [row(f"best common gain{size}", best), row("no control", solution.uncontrolled)]
     lines = [solution.problem.name or "Network", "", *table(rows), ""]
@@ -85,5 +89,4 @@ def _lines(solution: "ConsensusSolution") -> list[str]:
 def _facts(solution: "ConsensusSolution") -> dict[str, Any]:
     run = solution.trajectory
     facts = {key: getattr(run, key) for key in ("cost", "consensus_time", "events", "shortest_gap", "diverged_at")}
-    baselines = {key: getattr(solution, key) and vars(getattr(solution, key)) for key in ("uncontrolled", "best_gain")}
-    return {"model": solution.problem.name, "method": solution.method, **facts, **baselines, "agreed": solution.agreed}
+    return {"model": solution.problem.name, "method": solution.method, **facts, "agreed": solution.agreed}
