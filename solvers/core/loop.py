@@ -32,6 +32,16 @@ class ClosedLoop:
         plant = self.model.plant
         return not callable(self.disturbance) and not plant.uses_time(*plant.f)
 
+    def prepared(self) -> "ClosedLoop":
+        """The loop with the graphs that a rollout needs already built, so that it can run beside other threads."""
+        _ = self.autonomous, self.model.step, self.model.excess, self.model.growth
+        return self
+
+    def first_status(self, states: Floats) -> Ints:
+        """The status of a first step, by a short cut if the controller has one."""
+        decide = getattr(self.controller, "decide", None)
+        return decide(states) if decide else self.controller.act(states, self.controller.start(states.shape[1])).status
+
     def act(self, states: Floats, memory: Memory) -> Action:
         """The controller's action, cut to the bounds of the true plant."""
         action, (low, high) = self.controller.act(states, memory), self.model.bounds.T[:, :, None]

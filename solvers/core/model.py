@@ -1,7 +1,9 @@
 """A problem lowered once: the step map, cost and constraints that every solver shares."""
 
+import math
 from collections.abc import Callable, Iterable
 from functools import cached_property, lru_cache
+from importlib import import_module
 from typing import Any
 
 import casadi as ca
@@ -9,8 +11,8 @@ import numpy as np
 import sympy as sp
 
 from feasym.codegen.lowering import lower
-from feasym.codegen.targets.numpy import column_kernel
 from feasym.solvers.core.arrays import Floats
+from feasym.solvers.core.substeps import accurate_substeps
 from feasym.solvers.core.tolerance import Scales
 from feasym.symbolic.errors import ModelError
 from feasym.symbolic.problem import Problem
@@ -54,9 +56,10 @@ class Model:
         """The outputs as a function of (x, u, w, p, t)."""
         return ca.Function("model", [self.x, self.u, self.w, self.p, self.t], [ca.densify(out) for out in outputs])
 
-    def kernel(self, output: ca.SX) -> Kernel:
+    def kernel(self, output: ca.SX, *, compiled: bool = False) -> Kernel:
         """A column as a function (x, u, w, t) of batches. All but x may be left out."""
-        evaluate, idle = column_kernel(self.function(output)), np.clip(0.0, *self.bounds.T)
+        target = import_module(f"feasym.codegen.targets.{'native' if compiled else 'numpy'}")
+        evaluate, idle = target.column_kernel(self.function(output)), np.clip(0.0, *self.bounds.T)
 
         def kernel(x: Floats, u: Floats = idle, w: Floats = self.nominal, t: float | Floats = 0.0) -> Floats:
             return evaluate(x, u, w, self.values, np.asarray(t)[None])
@@ -91,30 +94,51 @@ class Model:
             return "discrete", 1
         if plant.method is None and plant.is_linear:
             return "exact", 1
-        return plant.method or "rk4", 1 if plant.substeps is None else int(plant.number(plant.substeps))
+        if plant.method is not None:
+            return plant.method, 1 if plant.substeps is None else int(plant.number(plant.substeps))
+        inputs = np.where(np.isfinite(self.bounds), self.bounds, np.clip(0.0, *self.bounds.T)[:, None] + [-1.0, 1.0])
+        slope = self.kernel(ca.vec(ca.jacobian(self.f, self.x)))
+        return "rk4", accurate_substeps(self.kernel(self.f), slope, self.window, inputs, self.dt)
 
     @cached_property
-    def next_state(self) -> ca.SX:
-        """The step map. Controllers predict with it, and maps and simulations run it."""
-        return self.sampled(*self.sampling)
-
-    def sampled(self, method: str, substeps: int) -> ca.SX:
+    def substep(self) -> ca.SX:
+        """The step map is this, applied `sampling[1]` times."""
+        method, substeps = self.sampling
         if method == "discrete":
             return self.f
         if method == "exact":
             (jacobian,) = self.at(self.window[:, 0], np.clip(0.0, *self.bounds.T), ca.jacobian(self.f, self.x))
             return self.x + ca.mtimes(ca.sparsify(ca.DM(hold_matrix(jacobian, self.dt))), self.f)
-        self.dt  # noqa: B018 (refuses a plant with no step)
         f = self.function(self.f)
 
         def derivative(t: Any, x: Any) -> Any:
             return f(x, self.u, self.w, self.p, t)
 
-        return advance(method, substeps, derivative, self.t, self.x, self.lower([self.plant.step]))
+        return advance(method, 1, derivative, self.t, self.x, self._substep_time)
+
+    @cached_property
+    def _substep_time(self) -> ca.SX:
+        step = self.dt if self.plant.step is None else self.lower([self.plant.step])
+        return step / self.sampling[1]
+
+    @cached_property
+    def next_state(self) -> ca.SX:
+        """The step map. Controllers predict with it, and maps and simulations run it."""
+        state, once = self.substep, self.function(self.substep)
+        for index in range(1, self.sampling[1]):
+            state = once(state, self.u, self.w, self.p, self.t + index * self._substep_time)
+        return state
 
     @cached_property
     def step(self) -> Kernel:
-        return self.kernel(self.next_state)
+        once, substeps, dt = self.kernel(self.substep, compiled=not self.plant.is_linear), self.sampling[1], self.dt
+
+        def step(x: Floats, u: Floats, w: Floats = self.nominal, t: float | Floats = 0.0) -> Floats:
+            for index in range(substeps):
+                x = once(x, u, w, t + index * (dt / substeps))
+            return x
+
+        return step
 
     def wrapped(self, states: Floats) -> Floats:
         """The states with each periodic one brought into its window. Those inside stay as they are, to the bit."""
@@ -146,8 +170,9 @@ class Model:
     def growth(self) -> float:
         """The largest factor by which a step of the open loop is seen to amplify an error, and at least 1."""
         n = self.x.numel()
-        slopes = self.kernel(ca.vec(ca.jacobian(self.next_state, self.x)))(*self.scales.samples()).T.reshape(-1, n, n)
-        return float(np.abs(np.linalg.eigvals(slopes[np.isfinite(slopes).all((1, 2))])).max(initial=1.0))
+        slopes = self.kernel(ca.vec(ca.jacobian(self.substep, self.x)))(*self.scales.samples()).T.reshape(-1, n, n)
+        radius = np.abs(np.linalg.eigvals(slopes[np.isfinite(slopes).all((1, 2))])).max(initial=1.0)
+        return math.exp(min(math.log(radius) * self.sampling[1], 700.0))
 
     def row_scales(self, rows: ca.SX) -> Floats:
         """How much each row changes as the states and inputs move by their scales."""

@@ -1,20 +1,24 @@
 """The closed loop on a batch of runs, each followed until its own fate is known."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
 
 import numpy as np
 
 from feasym.solvers.core.arrays import Floats, Ints, Mask
-from feasym.solvers.core.controller import Memory, Outlook, Status
+from feasym.solvers.core.attraction import SLOW, attracted
+from feasym.solvers.core.controller import Action, Memory, Outlook, Status
 from feasym.solvers.core.loop import ClosedLoop
 from feasym.solvers.core.tolerance import EPSILON, TOLERANCE
 
 MINIMUM_STEPS = 1000
 STEP_BUDGET = 32 * MINIMUM_STEPS
-_PEAK_SCATTER = 0.02
-_REVIEW_PERIOD = 37  # a prime, so that reviews do not fall in step with a short cycle
-_EARLY_REVIEWS = frozenset({0, 1, 2, 3, 4, 6, 8, 11, 15, 20, 26, 33, 42, 52})
+_PEAK_SCATTER = 0.1
+_REVIEW_PERIOD = 17  # a prime, so that reviews do not fall in step with a short cycle
+_EARLY_REVIEWS = frozenset({1, 2, 3, 4, 6, 8, 12, 24})
+
+Watch = Callable[[int], None]
 
 
 class Fate(IntEnum):
@@ -29,8 +33,9 @@ class Fate(IntEnum):
     ROUND_OFF = 6  # lost from an unstable boundary
     FIXED_POINT = 7
     INVARIANT = 8
-    SURVIVED = 9
-    NOT_FOLLOWED = 10
+    ATTRACTED = 9
+    SURVIVED = 10
+    NOT_FOLLOWED = 11
 
 
 @dataclass(frozen=True)
@@ -44,29 +49,36 @@ class Ends:
     clipped: Mask
 
 
-def follow(loop: ClosedLoop, starts: Floats, *, closed_loop: bool = True) -> Ends:
-    """Run from each column of `starts`. A run's length depends on that run alone."""
-    ends = _run(loop, starts, closed_loop)
+def follow(loop: ClosedLoop, starts: Floats, *, closed_loop: bool = True, watch: Watch | None = None) -> Ends:
+    """Run from each column of `starts`. A run's length depends on that run alone.
+
+    `watch` is told at each step how many runs have ended. It may raise, to stop them all.
+    """
+    tell = watch or (lambda _: None)
+    ends = _run(loop, starts, closed_loop, tell)
     # On an unstable boundary round-off decides. Twins of a lost run, a hair to each side, then fare differently.
     doubted = np.flatnonzero((ends.fate <= Fate.INFEASIBLE) & (ends.step * np.log(loop.model.growth) > np.log(1e4)))
     hair = (
         1 + 1e-13 * np.random.default_rng(0).uniform(1, 2, (len(starts), 1)) * (-1) ** np.arange(len(starts))[:, None]
     )
     if len(doubted):
-        twins = _run(loop, np.hstack([starts[:, doubted] * hair, starts[:, doubted] / hair]), closed_loop)
+        twins = _run(loop, np.hstack([starts[:, doubted] * hair, starts[:, doubted] / hair]), True, lambda _: tell(0))
         differ = (twins.fate >= Fate.STILL_CLOSING) | (np.abs(twins.step - np.tile(ends.step[doubted], 2)) > 1)
         ends.fate[doubted[differ.reshape(2, -1).any(0)]] = Fate.ROUND_OFF
     return ends
 
 
-def _run(loop: ClosedLoop, starts: Floats, closed_loop: bool) -> Ends:
+def _run(loop: ClosedLoop, starts: Floats, closed_loop: bool, watch: Watch) -> Ends:
     model, runs = loop.model, _Runs(loop.model.wrapped(starts), loop.controller.start(starts.shape[1]))
     w, t = loop.surroundings(runs.x, runs.step)
     _judge(runs, model.excess(runs.x, w=w, t=t)[model.on_state])
     for tick in range(STEP_BUDGET + 1):
-        if not runs.compress():
-            break
-        action = loop.act(runs.x, runs.memory)
+        watch(len(runs.index) - (left := runs.compress()))
+        if not left:
+            return runs.ends
+        action = (
+            loop.act(runs.x, runs.memory) if closed_loop else Action(runs.x, loop.first_status(runs.x), runs.memory)
+        )
         if action.status.any():
             for status in list(Status)[1:]:
                 runs.end(action.status == status, Fate[status.name])
@@ -76,7 +88,7 @@ def _run(loop: ClosedLoop, starts: Floats, closed_loop: bool) -> Ends:
             runs.ends.clipped[runs.index[runs.open & action.clipped]] = True
         if not closed_loop:
             runs.end(runs.open, Fate.NOT_FOLLOWED)
-            break
+            continue
         w, t = loop.surroundings(runs.x, runs.step)
         if not model.on_state.all():
             _judge(runs, model.excess(runs.x, action.inputs, w, t))
@@ -88,12 +100,10 @@ def _run(loop: ClosedLoop, starts: Floats, closed_loop: bool) -> Ends:
         _judge(runs, excess if model.on_state.all() else excess[model.on_state])
 
         if loop.autonomous and (tick in _EARLY_REVIEWS or tick % _REVIEW_PERIOD == 0):
-            unchanged = loop.controller.memoryless | (runs.memory == remembered).all(0)
-            runs.end(_at_rest(before, runs.x, model.scales.state) & unchanged, Fate.FIXED_POINT)
-            if loop.foresee:
-                _leap(runs, loop.foresee(runs.x, runs.memory))
+            _review(runs, loop, before, remembered, tick)
         if tick >= MINIMUM_STEPS // 4:
             _watch_trend(runs, excess, tick)
+    watch(len(runs.index))
     return runs.ends
 
 
@@ -107,6 +117,7 @@ class _Runs:
         )
         self.piece, self.changed_piece = np.full(count, -1), np.zeros(count, bool)
         self.index, self.step, self.open = np.arange(count), np.zeros(count, np.int64), np.ones(count, bool)
+        self.motion, self.probed = np.zeros(count), np.full(count, 4 * SLOW)
         self.x, self.memory = starts, memory
         self.trend: Floats | None = None
 
@@ -136,11 +147,31 @@ def _judge(runs: _Runs, excess: Floats) -> None:
         runs.end(np.isnan(worst) | ~np.isfinite(runs.x).all(0), Fate.NOT_FINITE)
 
 
-def _at_rest(before: Floats, after: Floats, scale: Floats) -> Mask:
-    """Whether a step moved the state by no more than its own round-off. Barely moving is not enough."""
+def _review(runs: _Runs, loop: ClosedLoop, before: Floats, remembered: Memory, tick: int) -> None:
+    """End the runs that have come to rest or are sure to. Barely moving is not enough."""
+    scale = loop.model.scales.state[:, None]
     with np.errstate(invalid="ignore", over="ignore"):
-        moved = (np.abs(after - before) / scale[:, None]).max(0)
-        return np.asarray(moved <= 16 * EPSILON * np.minimum((np.abs(before) / scale[:, None]).max(0), 1e3))
+        motion = (np.abs(runs.x - before) / scale).max(0)
+        at_rest = motion <= 16 * EPSILON * np.minimum((np.abs(before) / scale).max(0), 1e3)
+    if not loop.controller.memoryless:
+        at_rest &= (np.abs(runs.memory - remembered) <= 1e-12).all(0)
+    runs.end(at_rest, Fate.FIXED_POINT)
+    if loop.foresee:
+        _leap(runs, loop.foresee(runs.x, runs.memory))
+    if tick == 0 or tick % _REVIEW_PERIOD:
+        return
+    # Probing costs some steps, so a run is probed again only once it has slowed down further.
+    slow = np.flatnonzero(runs.open & (motion < runs.probed[runs.index] / 4) & (runs.piece[runs.index] < 0))
+    if len(slow):
+        runs.probed[runs.index[slow]] = motion[slow]
+        for fate, found in zip(
+            (Fate.FIXED_POINT, Fate.ATTRACTED), attracted(loop, runs.x[:, slow], runs.memory[:, slow]), strict=True
+        ):
+            runs.end(np.isin(np.arange(len(motion)), slow[found]), fate)
+    # Where the equilibria form a line, none attracts, but a run can still die away into round-off.
+    fading = (motion < 1e-13) & (motion < runs.motion[runs.index] / 2) & (runs.motion[runs.index] > 1e-13)
+    runs.end(fading & (runs.piece[runs.index] < 0) & (loop.model.growth < 1 + 1e-9), Fate.ATTRACTED)
+    runs.motion[runs.index] = motion
 
 
 def _leap(runs: _Runs, outlook: Outlook) -> None:

@@ -23,6 +23,7 @@ _ENDINGS = {
     Fate.ROUND_OFF: "the state lies on an unstable boundary, where round-off decides",
     Fate.FIXED_POINT: "the run comes to rest at {state}",
     Fate.INVARIANT: "by step {step} the run is in a set that it cannot leave",
+    Fate.ATTRACTED: "by step {step} the run is settling near {state} (observed, not proven)",
     Fate.SURVIVED: "the run kept the constraints for {step} steps and no longer closes on any (observed, not proven)",
     Fate.NOT_FOLLOWED: "the controller has a solution, and the closed loop was not followed",
 }
@@ -68,7 +69,8 @@ def explain(region: FeasibilityMap, given: Any) -> Explanation:
     text = f"{describe(plant.x, state[:, 0])} is {facts['label'].name.lower()}: {reason}."
     action = loop.act(state, loop.controller.start(1))
     if labelled.ifr[0] and action.status[0] == Status.SOLVED and plant.inputs:
-        plan = getattr(loop.controller, "plan", lambda *_: action.inputs.T)(state[:, 0], action.memory)
+        plan = getattr(loop.controller, "plan", lambda *_: None)(state[:, 0], action.memory)
+        plan = action.inputs.T if plan is None else plan
         series = (f"{name} = {_listed(values)}" for name, values in zip(plant.u, plan.T, strict=True))
         text, facts["plan"] = f"{text} The first plan is {'; '.join(series)}.", plan
     return Explanation(text, **facts)

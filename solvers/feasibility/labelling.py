@@ -9,7 +9,7 @@ from feasym.solvers.core.rollout import Ends, Fate
 from feasym.solvers.feasibility.result import Label
 
 _LOST = (Fate.VIOLATED, Fate.PROVEN_INFEASIBLE, Fate.INFEASIBLE)
-_ENDLESS = (Fate.FIXED_POINT, Fate.INVARIANT, Fate.SURVIVED)
+_ENDLESS = (Fate.FIXED_POINT, Fate.INVARIANT, Fate.ATTRACTED, Fate.SURVIVED)
 _PROVEN = (Fate.VIOLATED, Fate.PROVEN_INFEASIBLE, Fate.FIXED_POINT, Fate.INVARIANT, Fate.NOT_FOLLOWED)
 
 
@@ -26,9 +26,9 @@ class Labelled:
         unknown, never = np.full(size, Label.UNKNOWN, np.int8), np.full(size, -1)
         return cls(unknown, np.zeros(size, bool), np.zeros(size, bool), never, np.zeros(size, bool))
 
-    def put(self, start: int, part: "Labelled") -> None:
+    def put(self, where: slice, part: "Labelled") -> None:
         for name, array in vars(self).items():
-            array[start : start + len(part.labels)] = getattr(part, name)
+            array[where] = getattr(part, name)
 
 
 def label(ends: Ends) -> Labelled:

@@ -1,57 +1,96 @@
 """The IFR/EFR map."""
 
-from collections.abc import Mapping
-from typing import Any
+import warnings
+from collections.abc import Callable, Mapping
+from concurrent.futures import Executor
+from contextlib import closing
+from typing import Any, Protocol
 
 import numpy as np
 
-from feasym.solvers.core.arrays import as_states
-from feasym.solvers.core.grid import Grid
-from feasym.solvers.core.rollout import follow
-from feasym.solvers.feasibility.labelling import Labelled, label
+from feasym.solvers.core.arrays import Floats, as_states
+from feasym.solvers.core.grid import MAX_NODES, Grid, fixed_states
+from feasym.solvers.feasibility.chunks import MapJob
+from feasym.solvers.feasibility.labelling import Labelled
 from feasym.solvers.feasibility.result import FeasibilityMap
 from feasym.solvers.feasibility.setup import Setup
-from feasym.symbolic.errors import ModelError
-from feasym.symbolic.problem import Problem
+from feasym.symbolic.errors import ModelError, located, whole_number
+from feasym.symbolic.plant import Plant
 
-_CHUNK = 2**17
+
+class Store(Protocol):
+    """Where finished chunks are kept, so that a job can be taken up again."""
+
+    def finished(self, job: MapJob) -> Mapping[int, Labelled]: ...
+
+    def keep(self, job: MapJob, chunk: int, part: Labelled) -> None: ...
+
+
+def chosen_states(
+    plant: Plant, grid: Any, at: Mapping[Any, Any] | None, points: Any, samples: Any = None
+) -> Grid | Floats:
+    """A grid, or an array with one state a row."""
+    if points is not None and (at or samples is not None):
+        raise ModelError(f"{'at' if at else 'samples'}: points give every state already; leave one of the two out.")
+    if points is not None:
+        return as_states(points, plant, "points").reshape(-1, len(plant.states)).copy()
+    return Grid.over(plant, grid, at) if samples is None else _quasi_random(plant, samples, at)
+
+
+def solve_map(
+    setup: Setup,
+    states: Grid | Floats,
+    *,
+    closed_loop: bool = True,
+    executor: Executor | None = None,
+    store: Store | None = None,
+    advance: Callable[[int], None] = lambda _: None,
+) -> FeasibilityMap:
+    """`advance` is called, from any thread, with each number of states newly decided."""
+    job = MapJob(setup, states, closed_loop)
+    if not job.loop.model.timeless:
+        raise ModelError("the model uses the time t, so a state has no one label; make t a state.")
+    job.loop.prepared()
+    whole, finished = Labelled.blank(job.size), store.finished(job) if store else {}
+    for chunk, part in finished.items():
+        whole.put(slice(chunk, None, job.chunks), part)
+        advance(len(part.labels))
+    with closing(job.run([k for k in range(job.chunks) if k not in finished], executor, advance)) as parts:
+        for chunk, part in parts:
+            whole.put(slice(chunk, None, job.chunks), part)
+            if store:
+                store.keep(job, chunk, part)
+    if isinstance(states, Grid):
+        return FeasibilityMap(
+            setup, closed_loop, states, None, **{k: v.reshape(states.shape) for k, v in vars(whole).items()}
+        )
+    return FeasibilityMap(setup, closed_loop, None, states, **vars(whole))
+
+
+def _quasi_random(plant: Plant, count: Any, at: Mapping[Any, Any] | None) -> Floats:
+    """Scrambled Sobol points of the window, or of a slice. They are the same every time."""
+    from scipy.stats import qmc  # slow to import
+
+    with located("samples"):
+        count = whole_number(count, 1, MAX_NODES // len(plant.states))
+    ranges = plant.window
+    for index, value in fixed_states(plant, at).items():
+        ranges[index] = value
+    with warnings.catch_warnings(action="ignore"):  # that the count is not a power of two
+        shares = qmc.Sobol(len(ranges), rng=0).random(count)
+    return np.asarray(ranges[:, 0] + shares * (ranges[:, 1] - ranges[:, 0]))
 
 
 def feasibility_map(
-    problem: Problem,
+    problem: Any,
     controller: Any = None,
     *,
     grid: Any = 101,
-    at: Mapping[Any, Any] | None = None,
+    at: Any = None,
     points: Any = None,
     closed_loop: bool = True,
-    plant: Any = None,
-    disturbance: Any = None,
+    **surroundings: Any,
 ) -> FeasibilityMap:
-    """Label each state: does the controller have a solution now (IFR), and for ever (EFR)?"""
-    setup = Setup.of(problem, controller, plant=plant, disturbance=disturbance)
-    if disturbance is None and (setup.true or problem).plant.disturbances:
-        raise ModelError(
-            'disturbance: the plant has [disturbances], so say which to map: "nominal", values or a function.'
-        )
-    if points is not None and at:
-        raise ModelError("at: points give every state already; leave one of the two out.")
-    nodes = Grid.over(problem.plant, grid, at) if points is None else None
-    listed = (
-        None
-        if points is None
-        else as_states(points, problem.plant, "points").reshape(-1, len(problem.plant.states)).copy()
-    )
-    shape = nodes.shape if nodes else (len(listed),)
-    size = int(np.prod(shape))
-    loop = setup.close()
-    if not loop.model.timeless:
-        raise ModelError("the model uses the time t, so a state has no one label; make t a state.")
-    whole = Labelled.blank(size)
-    for start in range(0, size, _CHUNK):
-        flat = np.arange(start, min(start + _CHUNK, size))
-        whole.put(
-            start, label(follow(loop, nodes.states(flat) if nodes else listed[flat].T.copy(), closed_loop=closed_loop))
-        )
-    arrays = {name: array.reshape(shape) for name, array in vars(whole).items()}
-    return FeasibilityMap(setup, closed_loop, nodes, listed, **arrays)
+    """The map with no progress bar, executor or checkpoint, for other solvers."""
+    setup = Setup.of(problem, controller, **surroundings)
+    return solve_map(setup, chosen_states(problem.plant, grid, at, points), closed_loop=closed_loop)

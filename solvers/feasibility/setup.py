@@ -1,5 +1,6 @@
 """What a map or a simulation is asked to run, checked once, and the closed loop that it stands for."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +15,7 @@ from feasym.solvers.core.policies import formula_policy, formulas, function_poli
 from feasym.solvers.feasibility.linear.mpc import LinearMPC
 from feasym.solvers.feasibility.linear.program import NotConvexError, is_quadratic
 from feasym.symbolic.errors import ModelError
+from feasym.symbolic.model_file import dumps, loads
 from feasym.symbolic.mpc import MPC
 from feasym.symbolic.problem import Problem, require_problem
 from feasym.symbolic.rows import virtual_rows
@@ -72,6 +74,20 @@ class Setup:
         foresee = getattr(controller, "foresee", None) if as_predicted else None
         return ClosedLoop(lowered(self.true or self.problem), controller, self.disturbance, foresee)
 
+    @property
+    def calls_python(self) -> bool:
+        return any(map(callable, (self.controller, self.fallback, self.disturbance)))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Problems go to other processes as the text of their model files."""
+        return _received, (
+            dumps(self.problem),
+            self.controller,
+            self.fallback,
+            self.true and dumps(self.true),
+            self.disturbance,
+        )
+
     def __str__(self) -> str:
         parts, model = [_title(self.controller)], self.problem.plant
         if self.fallback is not None:
@@ -89,15 +105,24 @@ class Setup:
 
 
 class WithFallback:
-    """The first controller wherever it has no solution gives way to the second, for that step."""
+    """The first controller wherever it has no solution gives way to the second, for that step.
+
+    The memory is the first's, then the second's, then the first's last status.
+    """
 
     def __init__(self, first: Controller, second: Controller) -> None:
         self.first, self.second = first, second
+        self.solves_each_state = getattr(first, "solves_each_state", False)
         self.memoryless = first.memoryless and second.memoryless
         self.split, self.kinds = len(first.start(0)), (first.start(0).dtype, second.start(0).dtype)
 
     def start(self, count: int) -> Memory:
-        return np.vstack([self.first.start(count), self.second.start(count)])
+        return np.vstack([self.first.start(count), self.second.start(count), np.zeros(count, int)])
+
+    def plan(self, state: Floats, memory: Memory) -> Floats | None:
+        """The first controller's plan, where it had one."""
+        own, first = memory[: self.split].astype(self.kinds[0]), self.first
+        return first.plan(state, own) if hasattr(first, "plan") and memory[-1, 0] == Status.SOLVED else None
 
     def act(self, states: Floats, memory: Memory) -> Action:
         action = self.first.act(states, memory[: self.split].astype(self.kinds[0]))
@@ -108,14 +133,14 @@ class WithFallback:
         )
         spare = self.second.start(states.shape[1])
         if (failed := status != Status.SOLVED).any():
-            other = self.second.act(states[:, failed], memory[self.split :, failed].astype(self.kinds[1]))
+            other = self.second.act(states[:, failed], memory[self.split : -1, failed].astype(self.kinds[1]))
             inputs[:, failed], status[failed], spare[:, failed], clipped[failed] = (
                 other.inputs,
                 other.status,
                 other.memory,
                 other.clipped,
             )
-        return Action(inputs, status, np.vstack([action.memory, spare]), clipped)
+        return Action(inputs, status, np.vstack([action.memory, spare, action.status]), clipped)
 
 
 def _checked(given: Any, problem: Problem) -> Any:
@@ -144,12 +169,18 @@ def _mpc(model: Model, mpc: MPC) -> Controller:
         raise ModelError("[inputs]: an MPC needs at least one; add it with its bounds, such as u = [-1, 1].")
     if plant.uses_time(*plant.f, cost.stage, cost.terminal, *(limit.h for limit in virtual.limits)):
         raise ModelError("the model uses the time t, which an MPC cannot predict with; make t a state.")
-    if not is_quadratic(model, virtual):
-        raise ModelError("this MPC needs linear dynamics and constraints and a quadratic cost.")
-    try:
-        return LinearMPC(model, virtual)
-    except NotConvexError:
-        raise ModelError("[cost]: it is not convex in the plan; check the signs of its weights.") from None
+    if is_quadratic(model, virtual):
+        with suppress(NotConvexError):
+            return LinearMPC(model, virtual)
+    from feasym.solvers.feasibility.nonlinear.mpc import NonlinearMPC  # it imports Numba, which is slow
+
+    return NonlinearMPC(model, virtual)
+
+
+def _received(problem: str, controller: Any, fallback: Any, true: str | None, disturbance: Disturbance) -> Setup:
+    model = loads(problem)
+    laws = (None if law is None else _checked(law, model) for law in (controller, fallback))
+    return Setup(model, next(laws), next(laws), None if true is None else loads(true), disturbance)
 
 
 def _title(controller: Any) -> str:

@@ -21,7 +21,7 @@ from feasym.symbolic.errors import ModelError
 from feasym.symbolic.rows import VirtualRows
 
 MAX_ENTRIES = 50_000_000
-_TIE_BREAK = 1e-8  # the weight, against the cost's own curvature, that picks the smallest of equal plans
+TIE_BREAK = 1e-8  # the weight, against the cost's own curvature, that picks the smallest of equal plans
 
 
 class NotConvexError(Exception):
@@ -72,6 +72,12 @@ def is_quadratic(model: Model, virtual: VirtualRows) -> bool:
     return plant.is_linear and linear_rows and plant.degree(cost.stage, cost.terminal) <= 2
 
 
+def require_room(model: Model, virtual: VirtualRows) -> None:
+    horizon, n, m = virtual.horizon, model.x.numel(), model.u.numel()
+    if horizon * m * (len(virtual.rows) + horizon * (n + 3 * m)) > MAX_ENTRIES:
+        raise ModelError(f"[mpc] horizon: {horizon} steps of this plant make too large a program; shorten it.")
+
+
 def affine(model: Model, rows: ca.SX) -> Floats:
     """Affine rows as a matrix on the scaled [x, u, 1]."""
     scales = model.scales
@@ -85,8 +91,7 @@ def condense(model: Model, virtual: VirtualRows) -> Program:
     scales, horizon = model.scales, virtual.horizon
     n, m = len(scales.state), len(scales.input)
     size = horizon * m
-    if size * (len(virtual.rows) + horizon * (n + 3 * m)) > MAX_ENTRIES:
-        raise ModelError(f"[mpc] horizon: {horizon} steps of this plant make too large a program; shorten it.")
+    require_room(model, virtual)
     dynamics = affine(model, (model.next_state - ca.DM(scales.state_origin)) / ca.DM(scales.state))
     stage, terminal = (_quadratic(model, cost) for cost in (model.problem.cost.stage, model.problem.cost.terminal))
     stage, terminal, gains = _normalised(dynamics, stage, terminal, horizon)
@@ -160,17 +165,17 @@ def _normalised(
     """The cost with ties broken and its first curvature scaled to 1, and each step's K and T for it."""
     n = len(dynamics)
     u = slice(n, -1)
-    curvatures = np.array([np.linalg.eigvalsh(r) for r, _ in _riccati(dynamics, stage, terminal, horizon)])
+    curvatures = np.array([np.linalg.eigvalsh(r) for r, _ in riccati(dynamics, stage, terminal, horizon)])
     top, own = np.abs(curvatures).max(initial=0.0), np.sqrt(np.abs(np.diag(stage)[u]))
     if curvatures.min(initial=0.0) < -1e-9 * top:
         raise NotConvexError
     definite = own.all() and np.linalg.eigvalsh(stage[u, u] / np.outer(own, own)).min(initial=1.0) > 1e-10
     if not definite and curvatures.min() <= 1e-10 * top:
         slope = max(np.abs(stage[-1, :-1]).max(), np.abs(terminal[-1, :-1]).max())
-        tie_break = (_TIE_BREAK * top if top > 1e-6 * slope else 1e-6 * slope) or 1.0
+        tie_break = (TIE_BREAK * top if top > 1e-6 * slope else 1e-6 * slope) or 1.0
         stage, at = stage.copy(), np.arange(n, len(stage) - 1)
         stage[at, at] += tie_break
-    steps = _riccati(dynamics, stage, terminal, horizon)
+    steps = riccati(dynamics, stage, terminal, horizon)
     unit = np.abs(steps[0][0]).max(initial=0.0) or 1.0
     try:
         gains = [(feedback, np.linalg.inv(np.linalg.cholesky(r / unit)).T) for r, feedback in steps]
@@ -179,7 +184,7 @@ def _normalised(
     return stage / unit, terminal / unit, gains
 
 
-def _riccati(dynamics: Floats, stage: Floats, terminal: Floats, horizon: int) -> list[tuple[Floats, Floats]]:
+def riccati(dynamics: Floats, stage: Floats, terminal: Floats, horizon: int) -> list[tuple[Floats, Floats]]:
     """Each step's curvature R + BᵀPB and feedback K, first step first."""
     n = len(dynamics)
     ab, p, steps = dynamics[:, :-1], terminal[:n, :n], []

@@ -1,0 +1,81 @@
+"""The nonlinear MPC as a controller on batches."""
+
+import bisect
+
+import numpy as np
+
+from feasym.solvers.core.arrays import Floats, Ints
+from feasym.solvers.core.controller import Action, Memory, Status
+from feasym.solvers.core.model import Model
+from feasym.solvers.core.tolerance import TOLERANCE
+from feasym.solvers.feasibility.nonlinear.program import LIMITS, Program, compile_program, workspace
+from feasym.solvers.feasibility.nonlinear.qp import qp_space
+from feasym.solvers.feasibility.nonlinear.search import MOST_STARTS
+from feasym.solvers.feasibility.nonlinear.sqp import solve_batch
+from feasym.solvers.feasibility.obstacle import Obstacle
+from feasym.symbolic.rows import VirtualRows
+
+_STATES_A_CALL = 256  # compiled code does not see Ctrl-C
+
+
+class NonlinearMPC:
+    """Its memory is each run's last scaled plan, and whether it has one. A run's inputs depend on that run alone."""
+
+    memoryless = False
+    solves_each_state = True
+
+    def __init__(self, model: Model, virtual: VirtualRows) -> None:
+        self.model, self.virtual = model, virtual
+        self.compiled = compile_program(model, virtual)
+        self.program = program = self.compiled.program
+        self.work = workspace(program, LIMITS + len(virtual.limits), MOST_STARTS)
+        self.qp = qp_space(len(program.low), len(virtual.rows))
+
+    def start(self, count: int) -> Memory:
+        return np.zeros((len(self.program.low) + 1, count))
+
+    def act(self, states: Floats, memory: Memory) -> Action:
+        status, plans = self._solve(self.program, states, memory, optimal=True)
+        return Action(self._inputs(plans[:, : len(self.model.bounds)]).T, status, plans.T)
+
+    def decide(self, states: Floats) -> Ints:
+        """The status that `act` gives from a cold start, without the work of making the plan optimal."""
+        return self._solve(self.program, states, self.start(states.shape[1]), optimal=False)[0]
+
+    def plan(self, state: Floats, memory: Memory) -> Floats:
+        """The inputs (step, input) that `act` found, given the memory that it returned."""
+        return self._inputs(memory[:-1, 0].reshape(self.virtual.horizon, -1))
+
+    def obstacle(self, state: Floats) -> Obstacle | None:
+        """The first row, in the order of time, that the search cannot meet along with the rows before it."""
+        rows, x = self.virtual.rows, state[:, None]
+
+        def fails(last: int) -> bool:
+            prices = np.where(np.arange(len(rows)) <= last, self.program.row_price, 0.0)
+            return bool(
+                self._solve(self.program._replace(row_price=prices), x, self.start(1), optimal=False)[0][0]
+                != Status.SOLVED
+            )
+
+        last = bisect.bisect_left(range(len(rows)), True, key=fails)
+        if last == len(rows):
+            return None
+        # The plan that meets the earlier rows and misses this one by least: it alone is soft, at a high price.
+        prices = np.select([np.arange(len(rows)) < last, np.arange(len(rows)) == last], [self.program.row_price, 1e6])
+        misses = []
+        for guess in self.program.guesses[:: len(self.program.guesses) // 4 + 1]:
+            self._solve(self.program._replace(row_price=prices), x, np.append(guess, 1.0)[:, None], optimal=True)
+            misses.append(self.work.rows[last])
+        excess, row = max(min(misses), TOLERANCE) * self.compiled.row_scale[last], rows[last]
+        return Obstacle(self.virtual.limits[row.limit], row.step, float(excess), barrier=row.decay > 0)
+
+    def _solve(self, program: Program, states: Floats, memory: Memory, *, optimal: bool) -> tuple[Ints, Floats]:
+        points, plans, status = states.T.copy(), memory.T.copy(), np.empty(states.shape[1], np.int8)
+        for start in range(0, len(points), _STATES_A_CALL):
+            part = slice(start, start + _STATES_A_CALL)
+            solve_batch(program, self.work, self.qp, points[part], plans[part], status[part], optimal)
+        return status, plans
+
+    def _inputs(self, scaled: Floats) -> Floats:
+        scales, bounds = self.model.scales, self.model.bounds
+        return np.minimum(np.maximum(scales.input_origin + scales.input * scaled, bounds[:, 0]), bounds[:, 1])
