@@ -188,5 +188,5 @@ def _missed(solution: ConsensusSolution, deadline: float) -> str:
         return f"This run misses the deadline of {deadline:g}: it {outcome}; try the default method."
     return (
         f"No policy was found that agrees by the deadline of {deadline:g}: the nearest {outcome}; "
-        "allow more time, a wider tolerance, larger inputs or a tighter trigger."
+        "allow more time, a wider tolerance, larger inputs, a tighter trigger or a smaller step."
     )

@@ -33,11 +33,11 @@ def policy_iteration(training: Training, policy: NetworkPolicy, price: float, mo
         if earlier is not None:
             last_pull, last_fit, last_step = earlier
             step = fit + max(0.0, np.vdot(fit, pull - last_pull) / np.vdot(last_fit, last_pull)) * last_step
-        lengths = [4 * min(length, 1.0) / 2**halvings for halvings in range(14)]
+        lengths = np.ldexp(length, -np.arange(-2, 12))
         found, taken = training.search(current, partial(policy.moved, step), lengths, price)
         stalled = current.merit(price) - found.merit(price) <= _LEAST_FALL * abs(current.merit(price))
         if taken:
-            current, length = found, taken
+            current, length = found, min(taken, 1.0)
             yield current
         if stalled and earlier is None:
             return

@@ -16,6 +16,7 @@ from feasym.symbolic.errors import ModelError, shorten
 
 _COARSEST = 1500
 _AGREEMENT = 0.03  # how far a coarse run's cost may lie from that of a run with four times the steps
+_HEADROOM = 3  # learning raises some gains, and coarse steps must stay stable under them
 _OCTAVES = 8
 
 
@@ -61,16 +62,18 @@ def direction(system: System) -> Floats:
     try:
         return np.linalg.solve(r, b.T @ solve_continuous_are(a, b, q, r)).astype(float)
     except (np.linalg.LinAlgError, ValueError):  # the linearisation cannot be stabilised
-        return np.linalg.pinv(b)
+        return np.linalg.pinv(b).astype(float)
 
 
 def best_common(system: System, starts: Floats) -> tuple[Trial, int]:
     """The cheapest common gain, and the fewest steps found to give its cost faithfully."""
     unit, steps = direction(system), _COARSEST
     while 2 * steps <= system.steps:
-        best = _cheapest(Training(Course(system, steps), starts), unit)
-        finer = Training(Course(system, min(4 * steps, system.steps)), starts).score(best.policy)
-        if math.isfinite(finer.cost) and abs(best.cost - finer.cost) <= _AGREEMENT * abs(finer.cost):
+        coarse, finer = (Training(Course(system, min(count, system.steps)), starts) for count in (steps, 4 * steps))
+        best = _cheapest(coarse, unit)
+        cost, higher = finer.score(best.policy).cost, replace(best.policy, gain=_HEADROOM * best.policy.gain)
+        faithful = math.isfinite(cost) and abs(best.cost - cost) <= _AGREEMENT * abs(cost)
+        if faithful and coarse.score(higher).cost <= 2 * abs(finer.score(higher).cost):
             return best, steps
         steps *= 4
     return _cheapest(Training(Course(system), starts), unit), system.steps
@@ -93,6 +96,8 @@ def _cheapest(training: Training, unit: Floats) -> Trial:
         return tried[octave].cost
 
     best: float = min(range(-_OCTAVES, _OCTAVES + 1), key=cost)
+    if math.isinf(cost(best)):  # weak inputs on an unstable plant
+        best = min(range(_OCTAVES, 5 * _OCTAVES), key=cost)
     while abs(best) < 5 * _OCTAVES and (further := min(best, best - 1, best + 1, key=cost)) != best:
         best = further
     for halving in range(1, 6):

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
+from feasym.solvers.consensus.gains import with_feedforward
 from feasym.solvers.consensus.policy import NetworkPolicy
 from feasym.solvers.consensus.running import Course
 from feasym.solvers.consensus.system import System
@@ -35,6 +36,7 @@ class Learner:
         self.system, self.starts, self.steps, self.improve = system, starts, steps, improve
         self.fine_steps = system.steps if system.steps * width * len(starts) <= _FINE_WORK else steps
         self.fine = Training(Course(system, self.fine_steps), starts)
+        self.delay = (system.network.deadline or 0.0) / 3 if system.order < 1 else 0.0
         self.found: list[Trial] = []
         self.history: list[float] = []
 
@@ -45,8 +47,10 @@ class Learner:
         if math.isfinite(cheapest.cost) and not cheapest.agreed.all():
             unit = abs(cheapest.cost) / self.system.network.duration
             hurried = self._hurry(cheapest, unit, _URGENCIES)
-            # Descent is local, so a much higher gain may agree where it cannot get to.
-            stronger = [self._try(replace(policy, gain=policy.gain * 2.0**k)) for k in range(1, _OCTAVES)]
+            # Descent is local, so a higher gain, or one with the whole feed-forward, may agree where it cannot get to.
+            seeds = [replace(policy, gain=policy.gain * 2.0**k) for k in range(_OCTAVES)]
+            seeds += [with_feedforward(self.system, seed, self.delay) for seed in seeds if self.delay]
+            stronger = [self._try(seed) for seed in seeds]
             if (strong := min(stronger, key=self._rank)).agreed.sum() > hurried.agreed.sum():
                 self._hurry(strong, unit, _URGENCIES[3:])
             self._relax()
@@ -90,8 +94,7 @@ class Learner:
     def _hurry(self, trial: Trial, unit: float, urgencies: Iterable[tuple[float, float]]) -> Trial:
         """Raise the price of lateness until the policy is in time, or gains no more by it."""
         deadline = self.system.network.deadline
-        if deadline and self.system.order < 1:
-            trial = replace(trial, policy=replace(trial.policy, delay=deadline / 3))
+        trial = replace(trial, policy=replace(trial.policy, delay=self.delay))
         for price, aim in urgencies:
             before, trial = trial, self._descend(trial.policy, unit * price, aim)
             if trial.agreed.all() or (deadline is None and price > 10 and trial.agreed.sum() <= before.agreed.sum()):

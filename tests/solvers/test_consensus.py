@@ -130,6 +130,13 @@ def test_a_deadline_is_met_with_few_events():
     assert solution.cost <= 4
 
 
+def test_a_deadline_is_met_against_a_long_memory():
+    plant = FIRST.plant.replace(dynamics={"x": "sin(x) + u"}, order=0.3, step=0.01)
+    network = FIRST.network.replace(leader=0.5, followers=[1, -1, 2], duration=10, rest=0, deadline=5)
+    run = fs.solve_consensus(FIRST.replace(plant=plant, network=network)).trajectory
+    assert run.distances[run.t >= 5].max() <= 0.1
+
+
 def test_a_deadline_that_bounded_inputs_cannot_meet_fails():
     with pytest.raises(fs.SolverError, match=r"No policy was found that agrees by the deadline of 0\.2") as failure:
         fs.solve_consensus(oscillators(bound=1, duration=1, deadline=0.2))
