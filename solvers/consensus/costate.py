@@ -32,7 +32,7 @@ def policy_iteration(training: Training, policy: NetworkPolicy, price: float, mo
         step = fit = system.compliance @ np.linalg.solve(gram + ridge[..., None] * np.eye(gram.shape[1]), pull.mT).mT
         if earlier is not None:
             last_pull, last_fit, last_step = earlier
-            step = fit + max(0.0, np.vdot(fit, pull - last_pull) / np.vdot(last_fit, last_pull)) * last_step
+            step = fit + max(0.0, float(np.vdot(fit, pull - last_pull) / np.vdot(last_fit, last_pull))) * last_step
         lengths = np.ldexp(length, -np.arange(-2, 12))
         found, taken = training.search(current, partial(policy.moved, step), lengths, price)
         stalled = current.merit(price) - found.merit(price) <= _LEAST_FALL * abs(current.merit(price))
