@@ -47,7 +47,7 @@ def feasibility_map(
         )
     if executor is not None and not isinstance(executor, Executor):
         raise ModelError(
-            f"executor: got {shorten(repr(executor))}; give a concurrent.futures executor, such as Dask's client.get_executor()."
+            f"executor: got {shorten(repr(executor))}; give an Executor, such as Dask's client.get_executor()."
         )
     states = chosen_states(problem.plant, grid, at, points, samples)
     with ExitStack() as stack:

@@ -1,5 +1,7 @@
 """Whether a slow run is falling into an attracting fixed point, judged by probing the closed loop around it."""
 
+from typing import Any
+
 import numpy as np
 
 from feasym.solvers.core.arrays import Floats, Mask
@@ -34,7 +36,7 @@ def attracted(loop: ClosedLoop, states: Floats, memory: Memory) -> tuple[Mask, M
     moves = motion(every, np.tile(nudges, (count, 1, 1)))
     here, slopes = moves[:, 0], (moves[:, 1:] - moves[:, :1]) / _NUDGE
     # A run may ride a constraint, which leaves one side to probe.
-    if (blocked := np.isnan(slopes).any((1, 2))).any():
+    if (blocked := np.asarray(np.isnan(slopes).any((1, 2)))).any():
         backward = (here[blocked, None] - motion(blocked, np.tile(-nudges[1:], (blocked.sum(), 1, 1)))) / _NUDGE
         slopes[blocked] = np.where(np.isnan(slopes[blocked]), backward, slopes[blocked])
     J = np.eye(n) + np.nan_to_num(slopes, nan=1.0, posinf=1.0, neginf=1.0).transpose(0, 2, 1)
@@ -47,7 +49,7 @@ def attracted(loop: ClosedLoop, states: Floats, memory: Memory) -> tuple[Mask, M
     for _ in range(18):
         P, J = P + J.transpose(0, 2, 1) @ P @ J, J @ J
 
-    def level(runs: Mask, offsets: Floats) -> Floats:
+    def level(runs: Mask, offsets: Any) -> Floats:
         return np.einsum("rpa,rab,rpb->rp", offsets, P[runs], offsets)
 
     sizes, directions = np.linalg.eigh(P)

@@ -38,7 +38,7 @@ class Grid:
             if math.prod(counts) > MAX_NODES:
                 raise ModelError(
                     f"{shorten(' x '.join(map(str, counts)))} nodes are more than the {MAX_NODES:,} that fit memory; "
-                    f"use at most {int(MAX_NODES ** (1 / len(free)) + 1e-9)} a state, fix states with at, or take samples."
+                    f"use at most {int(MAX_NODES ** (1 / len(free)) + 1e-9)} a state, a slice (at) or samples."
                 )
         nodes = {index: np.array([value]) for index, value in fixed.items()}
         for index, count, window in zip(free, counts, plant.window[list(free)], strict=True):

@@ -103,7 +103,7 @@ class Model:
     @cached_property
     def substep(self) -> ca.SX:
         """The step map is this, applied `sampling[1]` times."""
-        method, substeps = self.sampling
+        method = self.sampling[0]
         if method == "discrete":
             return self.f
         if method == "exact":

@@ -206,11 +206,11 @@ def _watch_trend(runs: _Runs, excess: Floats, tick: int) -> None:
         # A run that kept one affine piece all span, and is not endless in it, may turn round at any time.
         suspect = (runs.piece >= 0)[runs.index] & ~runs.changed_piece[runs.index]
         with np.errstate(invalid="ignore"):
-            # The peaks of a steady oscillation scatter a little. Real growth adds more in each longer span.
+            # The peaks of a steady oscillation scatter a little. Real growth doubles with the span.
             rise = peak - earlier_peak
-            real = suspect | (rise > _PEAK_SCATTER * (peak - trough)) | ((earlier_rise >= 0) & (rise > earlier_rise))
+            real = suspect | (rise > _PEAK_SCATTER * (peak - trough)) | (rise > 1.5 * earlier_rise)
             closing = ((real & (rise > TOLERANCE / 100)) | (excess - rise_start > TOLERANCE / 100)).any(0)
-        earlier_rise[:] = rise
+        earlier_rise[:] = np.where(real & (rise > 0), rise, np.inf)
         runs.end(~closing & (~suspect | (tick == STEP_BUDGET)), Fate.SURVIVED)
         if tick == STEP_BUDGET:
             runs.end(closing, Fate.STILL_CLOSING)

@@ -147,5 +147,5 @@ def _require_portable(setup: Setup) -> None:
         pickle.dumps(setup)
     except (pickle.PicklingError, AttributeError, TypeError):
         raise ModelError(
-            "executor: a function of yours cannot be sent to another process; define it at the top of a module, or use threads."
+            "executor: your function cannot be sent to another process; define it at the top of a module."
         ) from None

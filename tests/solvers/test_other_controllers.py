@@ -10,7 +10,7 @@ from feasym import MPC, Label
 x, y, u, w = sp.symbols("x y u w")
 
 
-def scalar(after, constraints=(abs(x) <= 1,), **more):
+def scalar(after, constraints="abs(x) <= 1", **more):
     return fs.Problem(fs.Plant({x: (-1, 1)}, {u: (-1, 1)}, {x: after}, kind="discrete", **more), u**2, constraints)
 
 
@@ -113,3 +113,10 @@ def test_sampled_shares_cover_the_exact_area():
     ifr = fs.shares(region)["ifr"]
     assert ifr.low < 0.428333 < ifr.high < ifr.low + 0.05
     assert (fs.feasibility_map(fs.load("braking"), samples=5, at={"v": 2}).states[:, 1] == 2).all()
+
+
+def test_a_swing_that_grows_very_slowly_is_not_called_endless():
+    c, s = 1.00002 * np.cos(0.3), 1.00002 * np.sin(0.3)
+    plant = fs.Plant({x: (-1, 1), y: (-1, 1)}, {}, {x: c * x - s * y, y: s * x + c * y}, kind="discrete")
+    region = fs.feasibility_map(fs.Problem(plant, constraints=[x <= 1]), points=[[0.8, 0]])
+    assert region.lost_at[0] == pytest.approx(np.log(1 / 0.8) / 2e-5, abs=200)

@@ -89,7 +89,14 @@ def compile_program(model: Model, virtual: VirtualRows) -> Compiled:
     v, origin, size = (ca.SX.sym(name, m) for name in ("v", "origin", "size"))
     factors = ca.SX.sym("factors", LIMITS + len(limit_scales))
     symbols = ca.vertcat(model.w, model.p, origin, size, factors)
-    values = [model.nominal, model.values, scales.input_origin, scales.input, [1 / unit] * 2, 1 / limit_scales]
+    values: list[Any] = [
+        model.nominal,
+        model.values,
+        scales.input_origin,
+        scales.input,
+        [1 / unit] * 2,
+        1 / limit_scales,
+    ]
     code = [
         _with_derivatives(ca.substitute(output, model.u, origin + size * v), ca.vertcat(model.x, v), symbols)
         for output in (model.substep, factors * ca.vertcat(costs, limits))

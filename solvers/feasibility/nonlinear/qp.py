@@ -8,7 +8,7 @@ compiled SQP loop, where a call into CasADi would cost several times the solve.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -41,7 +41,9 @@ class QP(NamedTuple):
 
 def qp_space(size: int, rows: int) -> QP:
     square, plan, row = (size, size), size, rows
-    floats = (np.zeros(shape) for shape in (square, plan, row, row, plan, plan, plan, row, square, (5, size), row, row))
+    floats: Any = (
+        np.zeros(shape) for shape in (square, plan, row, row, plan, plan, plan, row, square, (5, size), row, row)
+    )
     return QP(*floats, np.zeros(size, np.int64), np.zeros(2 * size + rows, np.int64))  # type: ignore[call-arg]
 
 
