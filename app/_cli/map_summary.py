@@ -1,12 +1,16 @@
 """The summary of some maps of one problem."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from feasym._cli.output import table
 from feasym.solvers.core.arrays import Floats, describe
 from feasym.solvers.feasibility.result import FeasibilityMap, Label
 from feasym.symbolic.problem import Problem
+
+if TYPE_CHECKING:
+    from feasym.solvers.feasibility.largest.result import LargestEFR
+    from feasym.solvers.feasibility.largest.tuning import Tuning
 
 
 def in_force(problem: Problem) -> list[str]:
@@ -60,6 +64,25 @@ def summarise(regions: Sequence[FeasibilityMap], asked: Sequence[Floats]) -> tup
         lines += [f"{facts['controller']}: {note}" if len(maps) > 1 else note for note in notes]
     constraints = {constraint.name: constraint.text() for constraint in problem.constraints}
     return lines, {"model": problem.name, "constraints": constraints, "maps": maps}
+
+
+def compare(regions: Sequence[FeasibilityMap], largest: "LargestEFR") -> tuple[list[str], dict[str, Any]]:
+    """How much of the largest EFR each map reaches."""
+    size, unknown = int(largest.efr.sum()), int(largest.unknown.sum())
+    shares = [largest.share(region) if region.closed_loop and size else None for region in regions]
+    lines = ["", f"The {largest.caption} has {size} of these states" + (f" ({unknown} unknown)." if unknown else ".")]
+    lines += [
+        f"{region.caption} reaches {share:.2%} of it."
+        for region, share in zip(regions, shares, strict=True)
+        if share is not None
+    ]
+    return lines, {"largest": {"efr": size, "unknown": unknown, "shares": shares}}
+
+
+def tuned(tuning: "Tuning", share: float) -> tuple[list[str], dict[str, Any]]:
+    which = "shortest horizon" if tuning.key == "horizon" else "highest barrier rate found"
+    facts = {"key": tuning.key, "value": tuning.value, "share": tuning.share, "tried": tuning.tried}
+    return [f"The {which} that reaches {100 * share:g}% is {tuning.value:g}."], {"tuned": facts}
 
 
 def _facts(region: FeasibilityMap, asked: Sequence[Floats]) -> dict[str, Any]:

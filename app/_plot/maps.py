@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -15,6 +15,11 @@ from feasym.solvers.core.arrays import Floats, Ints, describe
 from feasym.solvers.core.trajectory import Trajectory
 from feasym.solvers.feasibility.explain import run_from
 from feasym.solvers.feasibility.result import FeasibilityMap, Label
+from feasym.symbolic.errors import ModelError
+
+if TYPE_CHECKING:
+    from feasym.solvers.feasibility.largest.result import LargestEFR
+    from feasym.solvers.feasibility.largest.tuning import Tuning
 
 # The lightness differs too, so that the labels stay apart in grey.
 COLOURS = dict(zip(Label, ("#262626", "#F2F2F2", "#F5C04A", BLUE, PURPLE), strict=True))
@@ -25,7 +30,10 @@ MEANINGS = dict(
         strict=True,
     )
 )
+_LARGEST = {Label.INFEASIBLE: "lost under any controller", Label.ENDLESS: "some controller is safe for ever"}
 _SLICES = 6
+_OUTLINE_NODES = 301
+_OUTLINE: dict[str, Any] = {"color": "#D55E00", "linewidth": 1.6}
 _RUN: dict[str, Any] = {"color": "black", "linewidth": 1.1, "marker": "o", "markersize": 4, "markerfacecolor": "white"}
 _CROSS: dict[str, Any] = {
     "marker": "X",
@@ -47,8 +55,14 @@ class Panel:
 
 
 def draw(
-    result: FeasibilityMap | Sequence[FeasibilityMap], canvas: Canvas, trajectories: Any = ()
+    result: FeasibilityMap | Sequence[FeasibilityMap],
+    canvas: Canvas,
+    trajectories: Any = (),
+    largest: "LargestEFR | None" = None,
 ) -> list[tuple[Panel, Axes]]:
+    """`largest` is a largest EFR to draw the outline of."""
+    if largest is not None and not hasattr(largest, "safe_set"):
+        raise ModelError("largest: it must be what feasym.largest_efr gives.")
     regions = list(result) if isinstance(result, Sequence) else [result]
     panels = [panel for region in regions for panel in _panels(region, _SLICES if len(regions) == 1 else 3)]
     strip, several = len(panels[0].shown) == 1, len(panels) > 1
@@ -64,16 +78,24 @@ def draw(
         ax.set_title(
             wrapped(f"{'' if common else panel.region.caption}\n{where}".strip(), size[0] + 0.5), fontsize="medium"
         )
+        if largest is not None:
+            lines |= _draw_outline(largest, panel, ax)
         for run in _runs(panel, trajectories):
             lines |= _draw_run(run, panel, ax)
 
     meanings = MEANINGS if regions[0].closed_loop else MEANINGS | {Label.INITIAL: "feasible now (IFR), not followed"}
+    if all(hasattr(region, "safe_set") for region in regions):
+        meanings = MEANINGS | _LARGEST
     present = [label for label in reversed(Label) if any((panel.labels == label).any() for panel in panels)]
     patches = [
         Patch(facecolor=COLOURS[label], edgecolor="0.4", linewidth=0.5, label=meanings[label]) for label in present
     ]
     canvas.legend([*patches, *(Line2D([], [], label=text, **style) for text, style in lines.items())])
     return list(zip(panels, axes, strict=True))
+
+
+def draw_tuning(result: "Tuning", canvas: Canvas, trajectories: Any = ()) -> list[tuple[Panel, Axes]]:
+    return draw(result.region, canvas, trajectories, result.largest)
 
 
 def _panels(region: FeasibilityMap, slices: int) -> list[Panel]:
@@ -114,6 +136,22 @@ def _draw_labels(panel: Panel, ax: Axes) -> None:
     image = (255 * palette).round().astype(np.uint8)[np.atleast_2d(panel.labels.T)]
     ax.imshow(image, origin="lower", extent=(*limits[0], *limits[1]), aspect="auto", interpolation="none")
     ax.autoscale(False)
+
+
+def _draw_outline(largest: "LargestEFR", panel: Panel, ax: Axes) -> dict[str, Any]:
+    n = len(panel.region.problem.plant.states)
+    if len(panel.shown) + len(panel.fixed) < n:  # points of many states lie in no one slice
+        return {}
+    limits = (ax.get_xlim(), ax.get_ylim())
+    lines = [np.linspace(*ends, _OUTLINE_NODES) for ends in limits[: len(panel.shown)]]
+    values = dict(zip(panel.shown, np.meshgrid(*lines), strict=True)) | panel.fixed
+    inside = largest.contains(np.stack(np.broadcast_arrays(*(values[index] for index in range(n))), -1))
+    if inside.all() or not inside.any():
+        return {}
+    if len(lines) == 1:
+        lines, inside = [lines[0], np.array(limits[1])], np.array([inside, inside])
+    ax.contour(*lines, inside, [0.5], colors=_OUTLINE["color"], linewidths=_OUTLINE["linewidth"])
+    return {"edge of the largest EFR": _OUTLINE}
 
 
 def _edges(nodes: Floats) -> tuple[float, float]:

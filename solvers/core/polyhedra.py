@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 from scipy.optimize import linprog
-from scipy.sparse import csr_array
 from scipy.spatial import ConvexHull, QhullError
 
 from feasym.solvers.core.arrays import Floats, Ints
@@ -86,11 +85,12 @@ class Shape:
         """The rows without those that only touch the set, which round-off lets through a hull."""
         if self.generators is None or self.flat or len(self.rows) < 2:
             return self.rows
-        touching = csr_array(np.array([self.generators @ row > -ZERO * 10 for row in self.rows]), dtype=np.int32)
-        shared, own = (touching @ touching.T).tocoo(), touching.sum(1)
-        row, other = shared.coords
-        covered = (shared.data == own[row]) & ((own[other] > own[row]) | (other < row))
-        kept = np.delete(self.rows, row[covered], 0)
+        touching = (self.rows @ self.generators.T > -10 * ZERO).astype(np.float32)
+        own = touching.sum(1)
+        covered = (touching @ touching.T == own[:, None]) & ((own > own[:, None]) | np.tri(len(own), k=-1, dtype=bool))
+        if not covered.any():
+            return self.rows
+        kept = self.rows[~covered.any(1)]
         return kept if Shape.of(kept, self.centre).excess(self.rows) <= FLAT else self.rows
 
 
@@ -162,7 +162,7 @@ def _deepest(rows: Floats) -> tuple[Floats, float, Floats]:
 
 def _spaces(normals: Floats, floor: float) -> tuple[Floats, Floats]:
     """Orthonormal rows that span the normals, and those that span the rest."""
-    _, singular, directions = np.linalg.svd(np.linalg.qr(normals, mode="r"))
+    _, singular, directions = np.linalg.svd(normals, full_matrices=len(normals) < normals.shape[1])
     rank = int((singular > floor * singular[0]).sum())
     return (np.eye(rank) if rank == len(directions) else directions[:rank]), directions[rank:]
 

@@ -62,6 +62,11 @@ class Polytope:
     def bounded(self) -> bool:
         return self._shape.bounded
 
+    @property
+    def centre(self) -> Floats | None:
+        """A state well inside, if there is any."""
+        return None if self._shape.centre is None else self.origin + self.scale * self._shape.centre
+
     @cached_property
     def vertices(self) -> Floats:
         """One a row; in the plane, anticlockwise. The set is their hull plus the cone of `rays`."""

@@ -108,4 +108,4 @@ class FeasibilityMap:
 
     def __repr__(self) -> str:
         counts = ", ".join(f"{count} {label.name.lower()}" for label, count in self.counts.items() if count)
-        return f"FeasibilityMap({self.problem.name!r}, {self.caption}, shape={self.labels.shape}: {counts})"
+        return f"{type(self).__name__}({self.problem.name!r}, {self.caption}, shape={self.labels.shape}: {counts})"

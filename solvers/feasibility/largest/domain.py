@@ -34,7 +34,7 @@ def require_fit(model: Model, counts: Ints) -> None:
 def fits(model: Model, counts: Ints | int, widening: int) -> bool:
     periodic = np.array([state.periodic for state in model.plant.states])
     sizes = (counts + 2 * _padding(counts, widening) * ~periodic)[relevant_states(model)]
-    return math.prod(sizes.tolist()) * (24 + 4 * len(disturbance_samples(model))) <= MAX_BYTES
+    return math.prod(sizes.tolist()) * (40 + 4 * len(disturbance_samples(model))) <= MAX_BYTES
 
 
 def padded_axes(model: Model, counts: Ints, widening: int) -> tuple[Floats, ...]:

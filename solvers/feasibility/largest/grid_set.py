@@ -28,7 +28,7 @@ from feasym.solvers.feasibility.largest.safe_set import SafeSet
 from feasym.symbolic.problem import Problem
 
 # A run meets the disturbance that is worst by the table. Its extra strength covers the sequences that are worse.
-_OVERSTATED = 1.03
+_OVERSTATED = 1.02
 _RUNS_A_TASK = 512
 _FINE_ROUNDS = 8
 
@@ -50,7 +50,8 @@ class Runs:
 class GridSet(SafeSet):
     """fenced, hopeful: the scaled margin when leaving the grid counts as lost, and when it costs nothing.
 
-    core_level: the core is where `fenced` is at most this; -inf where there is none.
+    core, core_level: the core is where `core`, which is `fenced` at its worst a cell away, is at most that level.
+        The level is -inf where there is no core.
     floor: the margin is level below -floor.
     input_counts, rounds: how many values of each input are tried, and how often the best is refined.
     patience: the steps after which a run that closes on no constraint has survived.
@@ -60,6 +61,7 @@ class GridSet(SafeSet):
     problem: Problem
     fenced: GridFunction
     hopeful: GridFunction
+    core: GridFunction
     core_level: float
     floor: float
     input_counts: Ints
@@ -76,6 +78,12 @@ class GridSet(SafeSet):
         """The margin that says how deep a state is."""
         return self.fenced if self.has_core else self.hopeful
 
+    @property
+    def usual_margin(self) -> float:
+        """About a third of a cell; 0 where every safe run ends on a limit, so that no state is any deeper."""
+        depth = -float(self.table.values.min())
+        return depth / 12 if depth > self.floor / 20 else 0.0
+
     @cached_property
     def game(self) -> kernels.Game:
         model = lowered(self.problem)
@@ -90,6 +98,11 @@ class GridSet(SafeSet):
             model.scales.state,
             float(self.floor),
         )
+
+    @cached_property
+    def overstated(self) -> kernels.Game:
+        samples = self.game.disturbances
+        return self.game._replace(disturbances=samples.mean(0) + _OVERSTATED * (samples - samples.mean(0)))
 
     def margin(self, states: Floats) -> Floats:
         return self._assess(states)[0]
@@ -110,11 +123,9 @@ class GridSet(SafeSet):
         return margin <= 0, lost
 
     def holds(self, states: Floats) -> Mask:
-        margin = self.margin(states)
-        strayed = np.isinf(margin) & (worst_limit(lowered(self.problem), states) <= TOLERANCE)
-        if strayed.any():
-            margin[strayed] = np.where(self.settle(states[:, strayed]).safe, 0.0, np.inf)
-        return np.asarray(margin <= 0)
+        held = worst_limit(lowered(self.problem), states) <= TOLERANCE
+        held[held] = self.settle(states[:, held]).safe
+        return held
 
     def cramped_share(self) -> float:
         """The part of the window that only leaving the grid keeps from the core."""
@@ -129,20 +140,17 @@ class GridSet(SafeSet):
             failed = ~runs.safe
             again = self.follow(states[:, failed], False, least_steps)
             runs.fates[failed], runs.peaks[failed], runs.inputs[:, failed] = again.fates, again.peaks, again.inputs
-        if len(self.game.disturbances) > 1:  # one run does not cover every disturbance, so the table must agree
-            runs.fates[runs.safe & ~(self.table(states, beyond=None) <= 0)] = kernels.UNDECIDED
         return runs
 
     def follow(self, states: Floats, fenced: bool, least_steps: int = 0) -> Runs:
-        count, samples = states.shape[1], self.game.disturbances
-        game = self.game._replace(disturbances=samples.mean(0) + _OVERSTATED * (samples - samples.mean(0)))
+        count, game = states.shape[1], self.overstated
         starts, inputs = np.array(states.T, float, order="C"), np.zeros((count, len(game.bounds)))
         fates, peaks = np.empty(count, np.int8), np.empty(count)
         table, beyond, rounds = (
             (self.fenced, self.floor, self.rounds) if fenced else (self.hopeful, -self.floor, _FINE_ROUNDS)
         )
         policy = game, self.fenced.mesh, table.values.reshape(-1)
-        ending = beyond, rounds, self.fenced.values.reshape(-1), self.core_level, least_steps, self.patience
+        ending = beyond, rounds, self.core.values.reshape(-1), self.core_level, least_steps, self.patience
 
         def task(start: int) -> None:
             part = slice(start, start + size)
@@ -164,8 +172,10 @@ class GridSet(SafeSet):
         depth, h = self.table(states), worst_limit(lowered(self.problem), states)
         margin, broke = np.maximum(depth, np.where(h > TOLERANCE, h, np.minimum(h, 0.0))), np.zeros(len(h), bool)
         margin[np.isnan(margin)] = np.inf
-        doubted = np.flatnonzero((h <= TOLERANCE) & (depth > self.core_level))
+        doubted = np.flatnonzero((h <= TOLERANCE) & (self.core(states) > self.core_level))
         runs, seen = self.settle(states.take(doubted, 1)), margin[doubted]
-        margin[doubted] = np.where(runs.safe, np.minimum(np.maximum(seen, runs.peaks), 0), np.maximum(seen, TOLERANCE))
+        # One run does not cover every sequence of disturbances, so there the table must agree.
+        safe = runs.safe & (seen <= 0) if len(self.game.disturbances) > 1 else runs.safe
+        margin[doubted] = np.where(safe, np.minimum(np.maximum(seen, runs.peaks), 0), np.maximum(seen, TOLERANCE))
         broke[doubted] = runs.fates == kernels.BROKE
         return margin, broke

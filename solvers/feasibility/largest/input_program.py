@@ -14,7 +14,7 @@ from feasym.solvers.core.model import Model
 _BATCHES = (256, 16, 1)
 _DEPTH_PRICE = 1e4  # far above the price of moving the input, so that the program is a linear one
 UNMOVED = 1e-10  # the slope below which no input moves a row
-_SNAP = 1e-10
+_SNAP = 1e-14
 
 
 class InputProgram:

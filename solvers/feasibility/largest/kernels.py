@@ -21,7 +21,8 @@ _BREAKING = 1e3  # the price of breaking a constraint now rather than, by interp
 _STILL = 1e-12
 _STEPS_STILL = 12
 _SCATTER = 1e-3
-_TOLERANCE = 1e-9
+_TOLERANCE = 1e-11
+_PRESSED_ROUNDS = 5
 
 
 class Game(NamedTuple):
@@ -110,10 +111,10 @@ def _safest(
     """The least of `_worst` over the inputs, or the first that is low `enough`, and the row of `inputs` behind it.
 
     The listed inputs are tried from row `first`; then `rounds` of steps to each side of the best, each half as long.
-    The rounds end early on a bound, and go on to round-off against a constraint.
+    The rounds end early on a bound, and go on for longer while some inputs break a constraint and some do not.
     """
     n, m, listed = len(game.scales), len(game.bounds), len(game.inputs)
-    least, row, trial, width, useful, pressed = np.inf, first, -1, 1.0, True, False
+    least, row, trial, width, useful, keeps, breaks = np.inf, first, -1, 1.0, True, False, False
     while least > enough:
         trial += 1
         if trial < listed:
@@ -125,9 +126,11 @@ def _safest(
                 break
             done, move = divmod(trial - listed, 2 * m)
             if move == 0:
-                if done >= (5 * rounds if pressed and node < 0 else rounds) or not (useful or pressed):
+                pressed = keeps and breaks
+                most = max(rounds, _PRESSED_ROUNDS * (8 if node < 0 else 1)) if pressed else rounds
+                if done >= most or not (useful or pressed):
                     break
-                width, useful = width / 2, False
+                width, useful, breaks = width / 2, False, breaks and done < _PRESSED_ROUNDS
             for j in range(m):
                 s.given[n + j] = s.best[j]
             j, candidate = move >> 1, row
@@ -137,7 +140,10 @@ def _safest(
             if s.given[n + j] == s.best[j]:
                 continue
         value = _worst(game, mesh, V, s, node, beyond)
-        pressed |= trial >= listed and least < _BREAKING / 2 < value
+        broken = False
+        for i in range(n, len(s.after)):
+            broken |= s.after[i] > 0
+        keeps, breaks = keeps or not broken, breaks or broken
         if value < least:
             least, row, useful = value, candidate, True
             for j in range(m):
@@ -267,7 +273,7 @@ def run(
                 high = max(s.trend[1, row], h) if step else h
                 low = min(s.trend[2, row], h) if step else h
                 if step == span_end:
-                    closing |= high - s.trend[0, row] > _TOLERANCE / 100 + _SCATTER * min(high - low, -high)
+                    closing |= high - s.trend[0, row] > _TOLERANCE + _SCATTER * min(high - low, -high)
                     s.trend[0, row], high, low = high, h, h
                 s.trend[1, row], s.trend[2, row] = high, low
             # Barely moving is not enough: a run that leaves an unstable rest moves more at each step.

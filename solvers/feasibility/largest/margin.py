@@ -15,7 +15,7 @@ from feasym.solvers.feasibility.largest.game import cells_moved, input_counts, r
 from feasym.solvers.feasibility.largest.grid_set import GridSet
 
 _CELLS_TO_FLOOR = 4
-_RESOLUTION = 0.005  # of the floor: a smaller rise is ignored
+_RESOLUTIONS = (0.005, 0.03, 0.1)  # of the floor: a smaller rise is ignored
 _MOST_SWEEPS = 600
 _CORE_DEPTHS = (0.75, 0.9, 0.98)  # of the deepest margin. Where the margin jumps at the boundary, that lies at half.
 _AUDITS = ((4096, 8), (128, 400))  # runs, and the steps before which each may not end
@@ -30,39 +30,49 @@ def solve_margin(model: Model, counts: Ints, widening: int) -> GridSet:
     held, axes = sampled(model, step), padded_axes(model, counts, widening)
     h = limit_table(model, axes)
     floor = _floor(model, cell, counts)
-    V = np.clip(np.nan_to_num(h, nan=100 * floor, copy=False), -floor, 100 * floor, out=h)
-    table = GridFunction(axes, widths * periodic, V)
+    np.clip(np.nan_to_num(h, nan=100 * floor, copy=False), -floor, 100 * floor, out=h)
+    table = GridFunction(axes, widths * periodic, h)
     tried, gaps = input_counts(held, cell)
     crossing = counts.max() / max(float(np.median(cells_moved(held, held.next_state - held.x, cell))), 1e-9)
-    patience = 4 * int(np.clip(10 * crossing, MINIMUM_STEPS, 100 * MINIMUM_STEPS) / 4)
-    found = GridSet(model.problem, table, table, -np.inf, floor, tried, 4 * gaps, patience, step)
+    patience = 4 * int(np.clip(10 * crossing, MINIMUM_STEPS, 100 * MINIMUM_STEPS) / 4) if model.limits else 4
+    start = GridSet(model.problem, table, table, table, -np.inf, floor, tried, 4 * gaps, patience, step)
 
-    sweeper = _Sweeper(found)
-    sweeper.converge(beyond=-floor)
-    found = replace(found, hopeful=replace(table, values=V.copy()))
-    sweeper.converge(beyond=floor)
-    del sweeper
-    return _with_core(found, model)
+    # Interpolation leaks a little of the lost side into every cell, and on a coarse grid that adds up until nothing
+    # is deep. Ignoring larger rises stops the leak, and it is still the runs that decide.
+    finest = _with_core(_swept(start, _RESOLUTIONS[0]), model)
+    for resolution in () if finest.fenced.values.min() < -floor / 2 else _RESOLUTIONS[1:]:
+        if (found := _with_core(_swept(start, resolution), model)).has_core:
+            return found
+    return finest
+
+
+def _swept(start: GridSet, resolution: float) -> GridSet:
+    found = replace(start, fenced=replace(start.fenced, values=start.fenced.values.copy()))
+    sweeper = _Sweeper(found, resolution * found.floor)
+    sweeper.converge(found.game, beyond=-found.floor)
+    hopeful = replace(found.fenced, values=found.fenced.values.copy())
+    sweeper.converge(found.overstated, beyond=found.floor)
+    return replace(found, hopeful=hopeful)
 
 
 class _Sweeper:
     """Sweeps in place, in alternating directions, over the nodes that may have changed."""
 
-    def __init__(self, found: GridSet) -> None:
-        self.found, self.game, self.V = found, found.game, found.fenced.values.reshape(-1)
+    def __init__(self, found: GridSet, tolerance: float) -> None:
+        self.found, self.tolerance, self.V = found, tolerance, found.fenced.values.reshape(-1)
         size, self.clock = len(self.V), 1
-        cells = np.full((size, len(self.game.disturbances)), size, np.uint32)
-        seen = np.where(self.V > 2 * found.floor, np.uint32(2**32 - 1), np.uint32(0))  # far outside, h will do
+        cells = np.full((size, len(found.game.disturbances)), size, np.uint32)
+        seen = np.where(2 * found.floor < self.V, np.uint32(2**32 - 1), np.uint32(0))  # far outside, h will do
         self.ledger = kernels.Ledger(cells, np.zeros(size, np.uint8), seen, np.zeros(size + 1, np.uint32))
 
-    def converge(self, beyond: float) -> None:
-        mesh, scratch = self.found.fenced.mesh, kernels.Scratch.of(self.game)
-        n, tolerance = len(mesh.counts), _RESOLUTION * self.found.floor
-        self.ledger.changed[-1] = self.clock
+    def converge(self, game: kernels.Game, beyond: float) -> None:
+        mesh, scratch = self.found.fenced.mesh, kernels.Scratch.of(game)
+        n = len(mesh.counts)
+        self.ledger.changed[-1 if len(game.disturbances) == 1 else 0 :] = self.clock
         for count in range(_MOST_SWEEPS):
             backwards = (count // 2 % 2 ** (n - 1)) ^ (count % 2 * (2**n - 1))
-            arrays = self.game, mesh, self.V, scratch, self.ledger, np.zeros(n, np.int64)
-            raised = kernels.sweep(*arrays, backwards, self.clock + 1, beyond, tolerance, self.found.rounds)
+            arrays = game, mesh, self.V, scratch, self.ledger, np.zeros(n, np.int64)
+            raised = kernels.sweep(*arrays, backwards, self.clock + 1, beyond, self.tolerance, self.found.rounds)
             self.clock += len(self.V) // int(mesh.counts[-1]) + 1
             if not raised:
                 break
@@ -91,9 +101,10 @@ def _floor(model: Model, cell: Floats, counts: Ints) -> float:
 
 
 def _with_core(found: GridSet, model: Model) -> GridSet:
-    """The widest core from whose rim the safest policy always comes back to it, on the true plant."""
-    deepest = float(found.fenced.values.min())
-    if deepest > -10 * _RESOLUTION * found.floor:
+    """The widest core from whose rim the safest policy always comes back to it, or lasts, on the true plant."""
+    found = replace(found, core=_worst_nearby(found.fenced))
+    deepest = float(found.core.values.min())
+    if deepest > -found.floor / 20:
         return found
     for depth in _CORE_DEPTHS:
         candidate = replace(found, core_level=depth * deepest)
@@ -103,14 +114,26 @@ def _with_core(found: GridSet, model: Model) -> GridSet:
     return found
 
 
+def _worst_nearby(table: GridFunction) -> GridFunction:
+    """The margin may jump anywhere inside a cell, so the core keeps a whole cell from every node that is not deep."""
+    worst = table.values.copy()
+    for axis, period in enumerate(table.periods):
+        into, V = np.moveaxis(worst, axis, 0), np.moveaxis(table.values, axis, 0)
+        np.maximum(into[1:], V[:-1], out=into[1:])
+        np.maximum(into[:-1], V[1:], out=into[:-1])
+        if period:
+            into[[0, -1]] = np.maximum(into[[0, -1]], V[[-1, 0]])
+    return replace(table, values=worst)
+
+
 def _returns(found: GridSet, starts: Floats, steps: int) -> bool:
-    fates = found.follow(starts, True, steps * found.patience // MINIMUM_STEPS).fates
-    return bool(len(fates) and ((fates == kernels.IN_CORE) | (fates == kernels.AT_REST)).all())
+    safe = found.follow(starts, True, steps * found.patience // MINIMUM_STEPS).safe
+    return bool(len(safe) and safe.all())
 
 
 def _core_samples(found: GridSet, model: Model) -> Floats:
     """States of the core between nodes: three in four on its very rim, where it is least safe."""
-    table, random, count = found.fenced, np.random.default_rng(0), _AUDITS[0][0]
+    table, random, count = found.core, np.random.default_rng(0), _AUDITS[0][0]
     nodes = np.unravel_index(random.choice(np.flatnonzero(table.values <= found.core_level), count), table.values.shape)
     inner = np.array([axis[index] for axis, index in zip(table.axes, nodes, strict=True)])
     others = np.array([random.choice(axis, count) for axis in table.axes])

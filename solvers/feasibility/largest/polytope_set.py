@@ -9,7 +9,7 @@ import sympy as sp
 from feasym.solvers.core.arrays import Floats, Mask
 from feasym.solvers.core.controller import Action, Status
 from feasym.solvers.core.model import Model, lowered
-from feasym.solvers.core.polyhedra import Shape, values
+from feasym.solvers.core.polyhedra import Shape, box, values
 from feasym.solvers.core.polytope import Polytope
 from feasym.solvers.core.tolerance import TOLERANCE
 from feasym.solvers.feasibility.largest.affine import affine_system, scaled, scaled_view
@@ -25,6 +25,7 @@ from feasym.symbolic.problem import Problem
 from feasym.symbolic.rows import virtual_rows
 
 _PLAN_HORIZON = 60
+_STRETCH = 1e-3
 _ENTRIES_AT_ONCE = 2**21
 
 
@@ -51,6 +52,8 @@ class PolytopeSet(SafeSet):
         inner, horizon = bounds.inner, 0
         if inner is None and (regulator := any_regulator(system)):
             inner = largest_invariant(system.closed(regulator.law), view, scales.noise).inner
+            if inner is None and not system.spread.any():
+                inner = Shape.of(box(regulator.rest, regulator.rest))
             horizon = 0 if inner is None or inner.empty or system.spread.any() else _PLAN_HORIZON
         inside = Polytope.of(inner or Shape.nothing(system.n), scales, "inner")
         return cls(model.problem, inside, Polytope.of(bounds.outer, scales, "outer"), horizon)
@@ -58,8 +61,11 @@ class PolytopeSet(SafeSet):
     def margin(self, states: Floats) -> Floats:
         margin = self.inner.excess(states)
         if self.horizon:
-            gap = np.flatnonzero((margin > 0) & (self.outer.excess(states) <= 0))
-            margin[gap[_plans(self._arriving, states[:, gap]).status == Status.SOLVED]] = 0.0
+            # The set is convex, so a state is deep if one a little further from the centre is inside.
+            depth = float(self.inner.excess(self._centre)[0]) * _STRETCH / (1 + _STRETCH)
+            for level, points in ((depth, self._stretched(states)), (0.0, states)):
+                gap = np.flatnonzero((margin > level) & (self.outer.excess(points) <= 0))
+                margin[gap[_plans(self._arriving, points[:, gap]).status == Status.SOLVED]] = level
         return margin
 
     def decide(self, states: Floats) -> tuple[Mask, Mask]:
@@ -79,8 +85,12 @@ class PolytopeSet(SafeSet):
             inputs[:, start : start + block] = program.inputs(program.deepest(*rows, self.input_rows))
         if self.horizon:
             gap = np.flatnonzero(self.inner.excess(states) > 0)
-            action = _plans(self._arriving, states[:, gap])
-            inputs[:, gap] = np.where(action.status == Status.SOLVED, action.inputs, inputs[:, gap])
+            if len(gap):  # a plan rides the boundary; a blend with the centre's input keeps off it
+                beyond, central = _plans(self._arriving, self._stretched(states[:, gap])), self.safest(self._centre)
+                deep = beyond.status == Status.SOLVED
+                inputs[:, gap[deep]] = ((beyond.inputs + _STRETCH * central) / (1 + _STRETCH))[:, deep]
+                own, gap = _plans(self._arriving, states[:, gap[~deep]]), gap[~deep]
+                inputs[:, gap] = np.where(own.status == Status.SOLVED, own.inputs, inputs[:, gap])
         return inputs
 
     def rows_at(self, states: Floats) -> tuple[Floats, Floats]:
@@ -92,6 +102,13 @@ class PolytopeSet(SafeSet):
     @property
     def input_rows(self) -> int:
         return len(self._rows) - len(self.inner.b)
+
+    @property
+    def _centre(self) -> Floats:
+        return np.asarray(self.inner.centre)[:, None]
+
+    def _stretched(self, states: Floats) -> Floats:
+        return states + _STRETCH * (states - self._centre)
 
     @cached_property
     def _rows(self) -> Floats:

@@ -12,6 +12,7 @@ _MOST_STEPS = 3000
 _WORK = 30_000  # the facets of all iterates together
 _WORK_OF_A_PROGRAM = 25  # what a facet counts for where each is pruned by its own linear program
 _MOST_FACETS = {5: 600, 6: 250}
+_FEW_FACETS = 50  # more, cutting ever less, become too nearly parallel for a hull
 _FINITE_END = 1e4  # a recursion that ends does so with a jump of this many round-offs; one that converges, without
 
 
@@ -43,7 +44,7 @@ def largest_invariant(system: AffineSystem, view: Floats, noise: float) -> Bound
         return Bounds(last.shape, last.shape, True)
     if last.crowded:
         return Bounds(None, last.shape, False)
-    if last.change <= noise or last.shape.bounded:
+    if last.change <= max(noise, FLAT) or last.shape.bounded:
         return Bounds(_inside(system, last, noise), last.shape, False)
 
     # The set keeps changing far away. Fence that part off, on as few sides as will do.
@@ -77,8 +78,9 @@ def _descend(system: AffineSystem, shape: Shape, view: Floats, noise: float) -> 
         if following.empty:
             return _Iterate(following, shape, 0.0, True)
         cut = shape.excess(following.rows)
-        if cut <= noise:
-            return _Iterate(shape, previous, max(cut, 0.0), change > _FINITE_END * noise)
+        ended = cut <= max(noise, FLAT) and change > _FINITE_END * max(cut, noise)
+        if ended or cut <= noise or (cut <= FLAT and len(shape.rows) > _FEW_FACETS):
+            return _Iterate(shape, previous, max(cut, 0.0), ended)
         if shape.generators is None or shape.bounded or shape.cut(view).excess(following.rows) > noise:
             last_seen = count
         previous, shape, change, work = shape, following, cut, work + _work(following)
@@ -106,7 +108,7 @@ def _inside(system: AffineSystem, last: _Iterate, noise: float) -> Shape | None:
             break
         if following.empty:
             break
-        if target.excess(following.rows) <= noise:
+        if target.excess(following.rows) <= 10 * noise:
             return following
         shape, work = following, work + 10 + _work(following)
     return None

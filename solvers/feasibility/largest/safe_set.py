@@ -7,10 +7,17 @@ from feasym.solvers.core.model import Model
 from feasym.solvers.core.policies import Policy
 from feasym.symbolic.problem import Problem
 
+MARGIN = 1e-6
+
 
 class SafeSet(ABC):
     problem: Problem
     name = "the safest input"
+
+    @property
+    def usual_margin(self) -> float:
+        """How far inside a filter keeps the next state."""
+        return MARGIN
 
     @abstractmethod
     def margin(self, states: Floats) -> Floats:

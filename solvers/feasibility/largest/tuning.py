@@ -29,7 +29,7 @@ class Tuning:
         return getattr(self.mpc, self.key)  # type: ignore[no-any-return]
 
     def __repr__(self) -> str:
-        return f"Tuning({self.key} {self.value:g} reaches {self.share:.1%} of the largest EFR)"
+        return f"Tuning({self.key} {self.value:g} reaches {self.share:.2%} of the largest EFR)"
 
 
 def search(
@@ -68,7 +68,7 @@ def search(
     if value is None:
         span = f"horizon up to {values[-1]}" if key == "horizon" else f"rate at horizon {mpc.horizon}"
         raise SolverError(
-            f"No {span} reaches {share:.1%} of the largest EFR, and the best is {best.share:.1%} at {key} "
+            f"No {span} reaches {share:.2%} of the largest EFR, and the best is {best.share:.2%} at {key} "
             f"{best.value:g}; ask for less, or change the cost, the form or the terminal set.",
             best,
         )

@@ -19,9 +19,7 @@ from feasym.solvers.feasibility.setup import Setup
 from feasym.symbolic.errors import ModelError, SolverError, choice, located, shorten
 from feasym.symbolic.problem import Problem, require_problem
 
-MARGIN = 1e-6
 _LEAST_MARGIN = 1e-9
-_GRID_MARGIN = 1 / 8  # of the core's depth
 _CHUNK = 2**14
 _FAR = 1e3  # in scales; an input further beyond its bounds than this would only cost precision
 
@@ -171,17 +169,11 @@ def safety_filter(
         if margin is not None and not _LEAST_MARGIN <= (margin := plant.number(margin)) < 1:
             raise ModelError(f"got {margin:g}, but it must be below 1 and at least {_LEAST_MARGIN:g}, above round-off.")
     nominal = None if controller is None and problem.mpc is None else Setup.of(problem, controller)
-    return SafetyFilter(problem, chosen, nominal, _usual_margin(chosen) if margin is None else margin, outside)
+    return SafetyFilter(problem, chosen, nominal, chosen.usual_margin if margin is None else margin, outside)
 
 
 def _has_rows(safe_set: Any) -> bool:
     return isinstance(safe_set, Barrier) or (isinstance(safe_set, PolytopeSet) and not safe_set.horizon)
-
-
-def _usual_margin(safe_set: Any) -> float:
-    if _has_rows(safe_set):
-        return MARGIN
-    return -_GRID_MARGIN * float(safe_set.core_level) if getattr(safe_set, "has_core", False) else 0.0
 
 
 def _checked_set(problem: Problem, region: LargestEFR, rate: float | None) -> Any:

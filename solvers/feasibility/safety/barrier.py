@@ -11,6 +11,7 @@ import sympy as sp
 from feasym.solvers.core.arrays import Floats, Mask
 from feasym.solvers.core.model import Kernel, lowered
 from feasym.solvers.feasibility.largest.game import disturbance_samples, worst_limit
+from feasym.solvers.feasibility.largest.safe_set import MARGIN
 from feasym.symbolic.algebra import symbols_in
 from feasym.symbolic.errors import ModelError, located
 from feasym.symbolic.expressions import Constraint, adopt
@@ -27,6 +28,7 @@ class Barrier:
     problem: Problem
     functions: tuple[sp.Expr, ...]
     rate: float
+    usual_margin = MARGIN
 
     @classmethod
     def of(cls, problem: Problem, given: Any, rate: Any) -> "Barrier":

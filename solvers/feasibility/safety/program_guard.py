@@ -43,7 +43,7 @@ class ProgramGuard:
         count = len(self.rows.values(self.model.window[:, :1], self.program.origin))
         self.required = safe_set.required if isinstance(safe_set, Barrier) else np.ones(count, bool)
         self.has_margin = (np.arange(count) < count - safe_set.input_rows)[:, None]
-        self.round_off = 1e-12 + 4 * self.model.scales.noise
+        self.round_off = 1e-13 + 4 * self.model.scales.noise
 
     def passes(self, states: Floats, inputs: Floats) -> Mask:
         return np.asarray((self.rows.values(states, inputs) <= -self.margin * self.has_margin).all(0))

@@ -17,7 +17,7 @@ from feasym.solvers.feasibility.safety.guard import last_safe
 
 _HALVINGS = 12
 _CUTS = 3
-_BACK_OFF = 1e-3  # of the way to the safest input, where no table keeps the next state off the boundary
+_BACK_OFF = 1e-3  # of the way to the safest input, where no margin keeps the next state off the boundary
 
 Measure = Callable[[Floats], Floats]
 
@@ -49,7 +49,7 @@ class SearchGuard:
         for measure in filter(None, (self.table, self.safe_set.margin)):
             x = states[:, left]
             proposed, anchored = self._search(measure, x, wanted[:, left], safest[:, left])
-            if self.table is None:
+            if not self.margin:
                 proposed += _BACK_OFF * (safest[:, left] - proposed)
             passed = anchored.copy()
             passed[anchored] = self.passes(x[:, anchored], proposed[:, anchored])
