@@ -24,10 +24,21 @@ _SEPARATORS = ",;\t| "
 _LINES_BEFORE_HEADER = 200
 _ROWS_AT_ONCE = 50_000
 _HEADING = re.compile(r"(?P<name>.*?)(?:\s*[(\[{](?P<unit>.*)[)\]}]|(?:\s*/\s*|\s+in\s+)(?P<after>.+))?", re.DOTALL)
+_COMMENT = re.compile(r"%|#(?![A-Z/0]+[!?]|N/A|NV$|#+$)")  # but not a spreadsheet's error value
 _SECONDS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0, "min": 60.0, "h": 3600.0, "d": 86400.0}
 _SPELLINGS = {
-    **{"sec": "s", "second": "s", "msec": "ms", "millisecond": "ms", "μs": "us", "microsecond": "us"},
-    **{"minute": "min", "hr": "h", "hour": "h", "day": "d", "radian": "rad", "degree": "deg", "°": "deg"},
+    spelling: unit
+    for unit, *spellings in (
+        ("us", "μs", "microsecond"),
+        ("ms", "msec", "millisecond"),
+        ("s", "sec", "second"),
+        ("min", "minute"),
+        ("h", "hr", "hour"),
+        ("d", "day"),
+        ("rad", "radian"),
+        ("deg", "degree", "°"),
+    )
+    for spelling in spellings
 }
 
 
@@ -132,7 +143,7 @@ def _header(file: TextIO, plant: Plant) -> tuple[list[str], str, int]:
     names = _names(plant)
     for number, line in enumerate(islice(file, _LINES_BEFORE_HEADER), 1):
         for separator in _SEPARATORS:
-            cells = next(_rows([line.lstrip("#% ")], separator), [])
+            cells: list[str] = next(_rows([line.lstrip("#% ")], separator), [])
             if (count := sum(map(bool, _find(cells, names)))) > best[0]:
                 best = (count, cells, separator, number)
         if best[0] == len(names):
@@ -144,11 +155,12 @@ def _from_text(file: TextIO, plant: Plant, time_unit: str | None) -> tuple[Float
     headings, separator, line = _header(file, plant)
     (places, run_at), names = _places(headings, plant), _names(plant)
     units = [_heading(headings[place])[1] for place in places]
-    reader, numbers, runs, restarts = _rows(file, separator), _Numbers(names), [], 0
+    reader, numbers, restarts = _rows(file, separator), _Numbers(names), 0
+    runs: list[int] = []
     labels: dict[tuple[int, str], int] = {}
     for cells in reader:
         row = line + reader.line_num
-        if not "".join(cells).strip() or cells[0].startswith(("#", "%")):
+        if not "".join(cells).strip() or _COMMENT.match(cells[0]):
             continue
         if cells == headings:  # two files, one after the other
             restarts += 1
@@ -160,7 +172,7 @@ def _from_text(file: TextIO, plant: Plant, time_unit: str | None) -> tuple[Float
             )
         cells += [""] * (len(headings) - len(cells))
         values = [cells[place] for place in places]
-        if not runs and not any(units) and _unit(values[0]) in _SECONDS:
+        if not runs and not any(units) and _unit(values[0]) in (*_SECONDS, "-") and _is_text(values):
             units = values
             continue
         if not (label := "0" if run_at is None else cells[run_at].strip()):
@@ -219,7 +231,7 @@ class _Numbers:
         except ValueError:
             values = np.array([_number(cell) for cell in plain])
         values = values if len(values) == len(self.cells) else np.array([_number(cell) for cell in self.cells])
-        for index in np.flatnonzero(~np.isfinite(values)):
+        for index in np.flatnonzero(~np.isfinite(values)).tolist():
             if cell := self.cells[index].strip():
                 raise ModelError(
                     f'{self._place(self.count + index)}: "{shorten(cell)}" is not a finite number; '
@@ -236,6 +248,10 @@ def _number(cell: str) -> float:
         return float(cell)
     except ValueError:
         return np.nan
+
+
+def _is_text(cells: Sequence[str]) -> bool:
+    return all(np.isnan(_number(cell.replace(",", "."))) or cell.strip() == "1" for cell in cells)
 
 
 def _time_factor(logged: str, wanted: str | None) -> float:
@@ -296,7 +312,8 @@ def _from_arrays(arrays: dict[str, Any], plant: Plant) -> tuple[Floats, Any]:
                 )
             arrays |= {variable.name: column for variable, column in zip(variables, matrix, strict=True)}
     places, run_at = _places(list(arrays), plant)
-    values, columns = list(arrays.values()), []
+    values = list(arrays.values())
+    columns: list[Floats] = []
     for name, place in zip(names, places, strict=True):
         column = np.squeeze(values[place])
         if column.ndim != 1 or column.dtype.kind not in "biuf":

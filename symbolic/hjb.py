@@ -68,7 +68,7 @@ def affine_split(plant: Plant) -> tuple[sp.Matrix, sp.Matrix]:
 
 @dataclass(frozen=True)
 class InputCost:
-    """A cost  Q(x) + (u - c(x))'R(x)(u - c(x))  on bounded inputs, some of which may trade theirs for a saturation's."""
+    """A cost  Q(x) + (u - c(x))'R(x)(u - c(x))  on bounded inputs, which may trade theirs for a saturation's."""
 
     u: tuple[sp.Symbol, ...]
     quadratic: sp.Expr

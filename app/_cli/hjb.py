@@ -86,7 +86,7 @@ def _summary(solution: "HjbSolution") -> list[str]:
         runs += f" ({found.lqr_runs.settled.sum()} under LQR), at {found.cost_over_lqr:.1%} of LQR's cost"
     lines.append(f"{runs}.")
     ranges = (f"{x} in [{low:.3g}, {high:.3g}]" for x, (low, high) in zip(problem.plant.x, found.domain, strict=True))
-    lines.append(f"It is fitted for {', '.join(ranges)}.")
+    lines.append(f"Its domain is {', '.join(ranges)}.")
     if problem.cost.saturation:
         lines.append(f"With the {problem.cost.saturation} saturation, the cost of the inputs is no longer quadratic.")
     return lines

@@ -62,7 +62,7 @@ def _field(solution: HjbSolution, free: list[int], which: int | None, ax: Axes) 
     """The value, or input number `which`."""
     plant, goal = solution.problem.plant, solution.setpoint
     # A periodic state jumps at the very edge of its domain.
-    axes = [np.linspace(*solution.diagnostics.domain[k], _NODES + 2)[1:-1] for k in free]
+    axes = [np.linspace(low, high, _NODES + 2)[1:-1] for low, high in solution.diagnostics.domain[free]]
     points = np.tile(goal.x, (*map(len, axes), 1))
     points[..., free] = np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1)
     values = solution.value_at(points) if which is None else solution(points)[..., which]
@@ -82,6 +82,8 @@ def _field(solution: HjbSolution, free: list[int], which: int | None, ax: Axes) 
 def _convergence(solution: HjbSolution, ax: Axes) -> None:
     history = solution.history
     ax.set(title="Convergence", xlabel="linear solve", ylabel="change in V", yscale="log")
+    ax.yaxis.set_major_formatter("{x:.0e}")  # the default is mathematical text, which pictures turn off
+    ax.yaxis.set_minor_formatter("")
     if not len(history):
         ax.text(0.5, 0.5, "LQR takes no iteration.", ha="center", transform=ax.transAxes)
         return

@@ -37,8 +37,8 @@ def solve_hjb(
 
     With no `degree`, `basis` or [bases], each degree up to 8 is tried and the cheapest in closed loop is kept; it is
     never dearer than LQR on the test runs. `points`, of shape (k, n), replace the window as the place to fit and test.
-    `method` is "bias_pi", "policy_iteration" or "discounted". `iteration` takes `start`, `start_value`, `gamma`, `adapt`,
-    `thresholds`, `tolerance`, `stop` and `max_steps`.
+    `method` is "bias_pi", "policy_iteration" or "discounted". `iteration` takes `start`, `start_value`, `gamma`,
+    `adapt`, `thresholds`, `tolerance`, `stop` and `max_steps`.
     """
     lowered, plant = regulator(problem), problem.plant
     settings, wanted = Settings.of(plant, method=method, **iteration), wanted_bases(problem, degree, basis, None)

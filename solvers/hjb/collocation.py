@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cached_property
 
 import casadi as ca
@@ -13,6 +14,7 @@ from feasym.solvers.hjb.flow import Flow
 from feasym.solvers.hjb.least_squares import System
 from feasym.solvers.hjb.regulator import Graph
 from feasym.solvers.hjb.runs import TEST_RUNS, closed_loop_runs
+from feasym.solvers.hjb.settings import LARGE
 from feasym.symbolic.errors import ModelError
 
 _POINTS_A_FEATURE = 10
@@ -28,16 +30,19 @@ def spread(domain: Floats, count: int, seed: int) -> Floats:
 
 
 class Collocation:
-    """(∇φ'(f + gκ) - γφ)'c = -l(x, κ) - γφ'cref.  A policy is its inputs at the points."""
+    """(∇φ'(f + gκ) - γφ)'c = -l(x, κ) - γφ'cref.  A policy is its inputs at the points.
 
-    def __init__(self, flow: Flow, critic: Features, points: Floats) -> None:
+    Rows are weighted by the squared distance from the goal, to the power of -`focus`.
+    """
+
+    def __init__(self, flow: Flow, critic: Features, points: Floats, focus: int = 1) -> None:
         self.flow, self.critic, self.points, self.names = flow, critic, points, list(critic.basis)
         regulator, n = flow.regulator, len(points)
         fields = Graph([regulator.x], ca.vec(ca.horzcat(flow.drift, flow.gains)))(points).reshape(
             -1, n, points.shape[1]
         )
         self.features, self.state_cost = critic.values(points), regulator.checked_state_cost(points)
-        self.weights = 1 / ((flow.scaled(points) ** 2).sum(0) + _NEAR_GOAL)
+        self.weights = ((flow.scaled(points) ** 2).sum(0) + _NEAR_GOAL) ** -focus
         self.drift, *self.gains = (critic.along(points, field) for field in fields)
         for what, values in (("[dynamics]", fields), ("[bases] critic", self.features + self.drift)):
             if not (finite := np.isfinite(values.reshape(-1, points.shape[1])).all(0)).all():
@@ -70,6 +75,7 @@ class ModelJob:
 
     tolerance = 1e-8
     exact_below = 1e-9
+    placements = 2
     reading = None
 
     def __init__(self, flow: Flow, points: Floats | None, seed: int) -> None:
@@ -81,6 +87,10 @@ class ModelJob:
             return spread(self.flow.domain, TEST_RUNS, self.seed + 1)
         return self._some_points(TEST_RUNS)
 
+    @cached_property
+    def checks(self) -> Floats:
+        return spread(self.flow.domain, 1024, self.seed + 2) if self.points is None else self._some_points(1024)
+
     def equations(self, critic: Features, actor: Features | None) -> Iterator[Collocation]:
         """On the user's points, or else on each of our placements in turn."""
         if self.points is not None:
@@ -88,18 +98,23 @@ class ModelJob:
             return
         count = 2 ** math.ceil(math.log2(max(256, _POINTS_A_FEATURE * len(critic))))
         box = spread(self.flow.domain, count, self.seed)
+        ball, goal = self._rounded(box), self.flow.goal.x[:, None]
         yield Collocation(self.flow, critic, box)
-        yield Collocation(self.flow, critic, self._rounded(box))
-        if self._visited is not None and self._visited.shape[1] >= count / 4:
-            yield Collocation(
-                self.flow, critic, np.hstack([self._visited[:, :count], self._rounded(box)[:, : count // 4]])
-            )
+        yield Collocation(self.flow, critic, ball)
+        # The rest are for a V that is too steep to fit far out, as where bounded inputs cannot recover.
+        visited = [] if self._visited is None or self._visited.shape[1] < count / 4 else [self._visited[:, :count]]
+        rescues = [(points, 1) for points in visited]
+        if len(critic) <= LARGE:
+            rescues += [(points, 2) for points in (*visited, box, 2 * box - goal)]
+            rescues += [(goal + share * (box - goal), 1) for share in (1.5, 2)]
+            rescues += [(goal + share * (ball - goal), 1) for share in (1 / 2, 1 / 8)]
+        for points, focus in rescues:
+            with suppress(ModelError):  # beyond the window the model need not be defined
+                yield Collocation(self.flow, critic, points, focus)
 
     def residual(self, critic: Features, weights: Floats) -> float:
         """‖H‖/‖l‖ on points that the fit has not seen, unless they are the user's."""
-        points = spread(self.flow.domain, 1024, self.seed + 2) if self.points is None else self._some_points(1024)
-        fresh = Collocation(self.flow, critic, points)
-        fresh.weights = np.ones(points.shape[1])
+        fresh = Collocation(self.flow, critic, self.checks, focus=0)
         return fresh.system(fresh.improve(weights), 0.0, weights).misfit(weights)
 
     def _some_points(self, count: int) -> Floats:

@@ -51,7 +51,7 @@ class Log:
             u, hold = np.concatenate([u, u[..., -1:, :]], axis=-2), True if hold is None else hold
         if x.ndim > 3 or u.shape[:-1] != x.shape[:-1] or t.shape not in (x.shape[:-1], x.shape[-2:-1]):
             raise ModelError(
-                f"the log has t of shape {t.shape}, x of {x.shape} and u of {u.shape}; give each a row for every sample."
+                f"the log has t of shape {t.shape}, x of {x.shape} and u of {u.shape}; give each a row a sample."
             )
         t = np.broadcast_to(t, x.shape[:-1])
         if run is None:
@@ -124,7 +124,7 @@ def collect(
         highest = _BANDWIDTH * fastest if frequency is None else positive(frequency, plant)
     with located("policy"):
         base = flow.regulator.lower(feedback(policy, plant)) if policy is not None else ca.SX(flow.goal.u)
-    x = (random.uniform(*flow.domain.T, (runs, n)) if given is None else given).T
+    x = (random.uniform(flow.domain[:, 0], flow.domain[:, 1], (runs, n)) if given is None else given).T
     size = _usual_inputs(flow) if amplitude is None else _sizes(amplitude, m, "amplitude")
     blur, (low, high) = _sizes(noise, n, "noise"), flow.regulator.model.bounds.T[:, :, None]
 

@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import casadi as ca
 import numpy as np
+from numpy.typing import NDArray
 from scipy.linalg import solve_continuous_are
 
 from feasym.solvers.core.arrays import Floats
@@ -19,7 +21,7 @@ class Lqr:
 
     riccati: Floats
     actor: Floats
-    poles: Floats
+    poles: NDArray[Any]
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,7 +4,7 @@ One step freezes a policy κ, solves for V, and takes the greedy policy of V:
 
     ∇V'(f + gκ) - γV + l(x, κ) + γ·Vref = 0
 
-An outer step has the previous V as Vref, so that the limit solves the undiscounted equation. An inner step has Vref = 0.
+An outer step has the previous V as Vref, so the limit solves the undiscounted equation. An inner step has Vref = 0.
 """
 
 import math
@@ -22,6 +22,7 @@ CONVERGED, LEAST_RESIDUAL = "converged", "converged to the least residual"
 RANK_DEFICIENT, DIVERGED = "rank deficient", "diverged"
 _MOST_INNER_STEPS = 50
 _CYCLING_AFTER = 50
+_PATIENCE = 8  # steps without progress that show a cycle sooner
 
 
 class Equation(Protocol):
@@ -99,7 +100,7 @@ class Iteration:
             if math.isfinite(low):
                 self.beta = 1 + (self.beta - 1) * self.gamma * low / (1 + self.gamma * low)
             if self.schedule.adapt:
-                if len(self._steps) >= _CYCLING_AFTER:
+                if len(self._steps) >= _CYCLING_AFTER or (not bootstrap and self._has_stalled()):
                     return self._damped()
                 pace, before = self.gamma * self.moved, pace
                 if before > 0:
@@ -111,6 +112,10 @@ class Iteration:
             if not self.gamma and len(self._steps) >= _CYCLING_AFTER:
                 return self._damped()
         return CONVERGED
+
+    def _has_stalled(self) -> bool:
+        changes = [step[3] for step in self._steps]
+        return len(changes) >= 2 * _PATIENCE and min(changes[-_PATIENCE:]) > 0.7 * min(changes[:-_PATIENCE])
 
     def _shrink_value(self, low: float) -> None:
         for _ in range(_MOST_INNER_STEPS):
@@ -128,7 +133,7 @@ class Iteration:
             if self._step("damped"):
                 return CONVERGED
             move = self.unknowns - before
-            for share in 0.5 ** np.arange(20):
+            for share in 0.5 ** np.arange(12):
                 if (found := self._residual(before + share * move)) < residual:
                     break
             self._accept(before + share * move)

@@ -9,10 +9,12 @@ import numpy as np
 from feasym.solvers.core.arrays import Floats
 from feasym.solvers.core.setpoint import Setpoint
 from feasym.solvers.hjb.data import Log
+from feasym.solvers.hjb.excitation import poor_excitation, require_excited, require_near
 from feasym.solvers.hjb.features import Features
-from feasym.solvers.hjb.regression import Moments, Paper, Regression, Sampled
+from feasym.solvers.hjb.regression import Moments, Paper, Sampled
 from feasym.solvers.hjb.regulator import Regulator
 from feasym.solvers.hjb.result import Diagnostics, Reading
+from feasym.solvers.hjb.settings import LARGE
 from feasym.solvers.hjb.surrogate import Surrogate, affordable_degree, terms
 from feasym.solvers.hjb.windows import Samples, Windows
 from feasym.symbolic.errors import ModelError, SolverError
@@ -22,9 +24,9 @@ _WANTED_WINDOWS = 2000
 _SHORTEST, _LONGEST = 4, 48  # intervals in a window of clean data
 _TAPERS = (48, 192, 768)  # and of noisy data
 _COMPARED_SAMPLES = 12_000
-_CLEARLY_BETTER = 0.6
+_CLEARLY_BETTER = 0.85
 _MOST_NUMBERS = 20_000_000  # that one regression keeps
-_TEST_RUNS = 16
+_TEST_RUNS = 12
 
 
 class DataJob:
@@ -32,6 +34,7 @@ class DataJob:
 
     tolerance = 1e-6
     exact_below = 1e-6
+    placements = 1
 
     def __init__(self, regulator: Regulator, log: Log, form: str, duration: float | None, weighted: bool) -> None:
         self.regulator, self.form, self.weighted = regulator, form, weighted
@@ -40,13 +43,16 @@ class DataJob:
         samples = Samples.of(log.t, x, np.ascontiguousarray(log.u.T), log.run)
         windows = self._best_reading(samples, log.hold, duration)
         fit = self._fit(windows)
-        fit.require_excited()
         self.windows = windows[~outliers] if (outliers := fit.outliers(windows)).any() else windows
         if len(self.windows) < len(windows):
             fit = self._fit(self.windows)
-        fit.require_rest()
+        for k in fit.idle_inputs():
+            symbol = regulator.plant.u[k]
+            fault = f"the data cannot tell the effect of {symbol} from that of the states and the noise"
+            raise poor_excitation(fault, f"add stronger exploration to {symbol}, or record for longer")
         extent = np.column_stack([x.min(1), x.max(1)])
-        self._require_near(extent)
+        require_near(regulator.plant, self.goal, extent)
+        fit.require_rest()
         self.flow = fit.flow(
             np.column_stack([np.minimum(extent[:, 0], self.goal.x), np.maximum(extent[:, 1], self.goal.x)])
         )
@@ -67,16 +73,30 @@ class DataJob:
         goal = self.goal.x[:, None]
         return goal + 0.8 * (self.windows.thinned(_TEST_RUNS).middles - goal)
 
-    def equations(self, critic: Features, actor: Features | None) -> Iterator[Regression]:
+    @cached_property
+    def checks(self) -> Floats:
+        return self.windows.thinned(_WANTED_WINDOWS).middles
+
+    def equations(self, critic: Features, actor: Features | None) -> Iterator[Moments | Sampled]:
         assert actor is not None
         c, p, nodes = len(critic), len(actor), self.windows.intervals.max() + 1
         unknowns = c + p * len(self.goal.u)
         self._require_windows(self.windows, unknowns + 1)
+        form: type[Moments | Sampled]
         form, size = (Paper, (c + p) * nodes) if self.form == "paper" else (Sampled, p * nodes)
         if self.form == "weak" and self.regulator.cost.is_plain and p <= 2 * nodes:
             form, size = Moments, p * p
-        windows = self.windows.thinned(max(_MOST_NUMBERS // (size + 4 * unknowns + 10 * nodes), 3 * unknowns))
+        most = max(_MOST_NUMBERS // (size + 4 * unknowns + 10 * nodes), 3 * unknowns)
+        windows = self.windows.thinned(most)
         yield form(self.flow, critic, actor, windows, self._emphasis(windows))
+        # The rest are for a V that is too steep to fit far out, as where bounded inputs cannot recover.
+        if self.flow.lqr is not None and unknowns <= LARGE:
+            offsets = self.windows.middles - self.goal.x[:, None]
+            order = np.argsort((offsets * (self.flow.lqr.riccati @ offsets)).sum(0))
+            for count in (len(order) // 2, len(order) // 5):
+                if count >= 3 * unknowns:
+                    windows = self.windows[order[:count]].thinned(most)
+                    yield form(self.flow, critic, actor, windows, self._emphasis(windows))
 
     def residual(self, critic: Features, weights: Floats) -> float:
         return math.nan
@@ -91,7 +111,7 @@ class DataJob:
     def _best_reading(self, samples: Samples, hold: bool | None, duration: float | None) -> Windows:
         """Held or smooth inputs, and plain or long tapered windows: whichever a polynomial plant fits better."""
         length = int(np.clip(samples.intervals.sum() // _WANTED_WINDOWS, _SHORTEST, _LONGEST))
-        tapers = _TAPERS
+        tapers: tuple[int, ...] = _TAPERS
         if duration is not None and len(samples.first):
             interval = np.median(samples.t[samples.first + 1] - samples.t[samples.first])
             length = int(np.clip(np.round(duration / interval), 1, samples.intervals.max()))
@@ -99,6 +119,7 @@ class DataJob:
         best = samples.windows(length, bool(hold), tapered=False)
         n, m = len(self.goal.x), len(self.goal.u)
         self._require_windows(best, n + m + 2)
+        require_excited(self.regulator.plant, self.goal, best)
         enough = max(_COMPARED_SAMPLES // _LONGEST, 4 * terms(n, m, 2))
         degree = affordable_degree(n, m, min(len(best), enough), 5)
         misfits: dict[Windows, float] = {}
@@ -114,7 +135,8 @@ class DataJob:
                 break
             if best.tapered and other.intervals.max() <= best.intervals.max():
                 break
-            if not misfit(other) < _CLEARLY_BETTER * misfit(best):
+            # A longer taper leaves fewer rows, so it has to gain more.
+            if not misfit(other) < (_CLEARLY_BETTER if not best.tapered else 0.5) * misfit(best):
                 break
             best = other
         if hold is None:
@@ -125,15 +147,6 @@ class DataJob:
         n, m = len(self.goal.x), len(self.goal.u)
         degree = affordable_degree(n, m, len(windows), 7)
         return Surrogate(self.regulator, self.goal, windows.thinned(max(2500, 8 * terms(n, m, degree))), degree)
-
-    def _require_near(self, extent: Floats) -> None:
-        for state, goal, (low, high) in zip(self.regulator.plant.x, self.goal.x, extent, strict=True):
-            if max(low - goal, goal - high) > (high - low) / 2:
-                raise SolverError(
-                    f"Poor excitation: {state} stays from {low:.3g} to {high:.3g}, far from its setpoint {goal:g}; "
-                    "record runs that pass near the setpoint.",
-                    Diagnostics("poor excitation", domain=extent),
-                )
 
     @staticmethod
     def _require_windows(windows: Windows, count: int) -> None:

@@ -13,6 +13,11 @@ _SAFE_GRAM = 1e-12  # down to this reciprocal condition, refined normal equation
 _MOST_NAMED = 6
 
 
+def triangle(matrix: Floats) -> Floats:
+    """R of the QR factorisation."""
+    return np.asarray(np.linalg.qr(matrix, mode="r"))
+
+
 @dataclass(frozen=True, eq=False)
 class System:
     """`columns` has one row an unknown and one column an equation."""
@@ -48,7 +53,7 @@ class System:
 
     def spectrum(self) -> tuple[Floats, Floats]:
         """The singular values of the scaled system, and a row of unknowns for each."""
-        _, values, directions = np.linalg.svd(np.linalg.qr(self.columns.T / self.scales, mode="r"))
+        _, values, directions = np.linalg.svd(triangle(self.columns.T / self.scales))
         return np.pad(values, (0, len(directions) - len(values))), directions
 
     def confused(self, names: Sequence[object], count: int) -> str:

@@ -13,7 +13,7 @@ import numpy as np
 from feasym.solvers.core.arrays import Floats
 from feasym.solvers.hjb.features import Features
 from feasym.solvers.hjb.flow import Flow
-from feasym.solvers.hjb.least_squares import System
+from feasym.solvers.hjb.least_squares import System, triangle
 from feasym.solvers.hjb.regulator import Graph
 from feasym.solvers.hjb.windows import Windows
 from feasym.symbolic.errors import ModelError
@@ -77,7 +77,7 @@ class Moments(Regression):
         # Each row is linear in the stored numbers, so their triangular factor has the same least-squares solution.
         # It repays its cost only if it is much shorter.
         if len(stored) > 10 * stored.shape[1]:
-            stored = np.linalg.qr(stored, mode="r")
+            stored = triangle(stored)
         self.d, self.p, (self.q,), u, s = np.split(np.ascontiguousarray(stored.T), np.cumsum([c, c, 1, p * m]))
         place = np.zeros((p, p), int)
         place[upper] = place.T[upper] = np.arange(len(s))

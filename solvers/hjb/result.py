@@ -1,5 +1,6 @@
 """A solution of the HJB equation, and its evidence."""
 
+import re
 import warnings
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -26,7 +27,7 @@ _ROUNDING = 1e-9
 
 
 def _empty() -> Any:
-    return field(default_factory=lambda: np.empty(0))
+    return np.empty(0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,11 +37,11 @@ class History:
     kind: "bootstrap", "outer", "inner" or "damped". change: of V, as the stop rule measures it. weights: the critic's.
     """
 
-    kind: NDArray[np.str_] = _empty()
-    gamma: Floats = _empty()
-    beta: Floats = _empty()
-    change: Floats = _empty()
-    weights: Floats = _empty()
+    kind: NDArray[np.str_] = field(default_factory=_empty)
+    gamma: Floats = field(default_factory=_empty)
+    beta: Floats = field(default_factory=_empty)
+    change: Floats = field(default_factory=_empty)
+    weights: Floats = field(default_factory=_empty)
 
     def __len__(self) -> int:
         return len(self.kind)
@@ -100,14 +101,14 @@ class Diagnostics:
     history: History = field(default_factory=History, repr=False)
     rank: int = 0
     unknowns: int = 0
-    singular_values: Floats = _empty()
-    column_scales: Floats = _empty()
+    singular_values: Floats = field(default_factory=_empty)
+    column_scales: Floats = field(default_factory=_empty)
     regression_residual: float = np.nan
-    domain: Floats = _empty()
+    domain: Floats = field(default_factory=_empty)
     least_value: float = np.nan
-    eigenvalues: Floats = _empty()
+    eigenvalues: Floats = field(default_factory=_empty)
     hjb_residual: float = np.nan
-    poles: NDArray[Any] = _empty()
+    poles: NDArray[Any] = field(default_factory=_empty)
     runs: Runs | None = None
     lqr_runs: Runs | None = None
     reading: Reading | None = None
@@ -197,7 +198,10 @@ class HjbSolution:
         return self._on_batch(lambda x: self.weights[None] @ self._critic.values(x), states)[..., 0]
 
     def in_domain(self, states: Any) -> Mask:
-        """Whether each state lies in the box that was fitted. This is no proof that a run from it converges."""
+        """Whether each state lies in the window, or the extent of the points or the log.
+
+        This is no proof that a run from it converges.
+        """
         turned, (low, high) = self._on_batch(lambda x: x, states), self.diagnostics.domain.T
         slack = _ROUNDING * (high - low)
         return np.asarray(((low - slack <= turned) & (turned <= high + slack)).all(-1))
@@ -245,13 +249,13 @@ class HjbSolution:
         return Graph([x], self._regulator.greedy.casadi(x, pull))
 
     def __str__(self) -> str:
-        """The formulas to six digits, without the terms that are rounding error over the domain."""
+        """The formulas to six digits, without the terms that stay below a millionth of the largest."""
         low, high = self.diagnostics.domain.T[:, :, None]
         points = low + (high - low) * np.random.default_rng(0).random((len(low), 64))
 
         def shown(weights: Floats, features: Features) -> Floats:
             sizes = np.abs(weights.T) * np.abs(features.values(points)).max(1)
-            return weights * (sizes > 1e-8 * sizes.max(-1, keepdims=True)).T
+            return weights * (sizes > 1e-6 * sizes.max(-1, keepdims=True)).T
 
         actor = self.actor_weights
         if self.actor is not None and actor is not None:
@@ -267,7 +271,7 @@ class HjbSolution:
 def _rounded(formula: sp.Expr) -> str:
     with sp.evaluate(False):
         short = formula.xreplace({number: sp.Float(number, 6) for number in formula.atoms(sp.Float)})
-    return str(sp.sstr(short, full_prec=False, order="rev-grevlex"))
+    return re.sub(r"(?<![\w.])1\.0\*(?!\*)", "", sp.sstr(short, full_prec=False, order="rev-grevlex"))
 
 
 def exported(solution: HjbSolution) -> tuple[Problem, dict[str, Any]]:

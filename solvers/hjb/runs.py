@@ -9,9 +9,9 @@ from feasym.solvers.hjb.result import Runs
 
 TEST_RUNS = 32
 _TIME_CONSTANTS = 9.0
-_STAGES = 6  # each four times as long as the one before
+_STAGES = 12  # each four times as long as the one before, since a loop with no linear part creeps in
 _SETTLED = 1e-3  # as a share of the starting distance
-_LOST = 1e3  # in domains
+_LOST = 100  # in domains
 _SAMPLES = np.linspace(0.0, 1.0, 49) ** 2
 
 
@@ -29,8 +29,9 @@ def closed_loop_runs(
     z, paid, tau, span = ca.SX.sym("z", len(goal)), ca.SX.sym("J"), ca.SX.sym("tau"), ca.SX.sym("span", 2)
     rate, cost = loop(goal + reach * z)
     slope = span[1] * ca.vertcat(rate, cost / unit * ca.exp(-discount * (span[0] + span[1] * tau)))
+    swings = 50 if flow.lqr is None else min(np.abs(flow.lqr.poles.imag).max() / flow.rates[0], 1e4)
     quiet = {"disable_internal_warnings": True, "show_eval_warnings": False}
-    options = {"reltol": tolerance, "abstol": tolerance / 100, "max_num_steps": 2000, **quiet}
+    options = {"reltol": tolerance, "abstol": tolerance / 100, "max_num_steps": int(500 + 30 * swings), **quiet}
     system = {"x": ca.vertcat(z, paid), "t": tau, "p": span, "ode": ca.cse(slope)}
     integrate = ca.integrator("runs", "cvodes", system, 0.0, _SAMPLES, options)
 
@@ -49,7 +50,7 @@ def closed_loop_runs(
             if distance <= _SETTLED * np.linalg.norm(start):
                 costs[run] = unit * state[-1]
                 break
-            if not distance < _LOST or (stage > 1 and distance > 0.9 * before):
+            if not distance < _LOST or (stage and distance > 0.9 * before):
                 break
         if needed is not None and needed[run] and np.isinf(costs[run]):
             break

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 import casadi as ca
 import numpy as np
 
-from feasym.solvers.core.arrays import Floats, describe
+from feasym.solvers.core.arrays import Floats, Mask, describe
 from feasym.solvers.hjb.features import Features, monomials
 from feasym.solvers.hjb.flow import Flow
 from feasym.solvers.hjb.iteration import RANK_DEFICIENT, Equation, Iteration
@@ -17,12 +17,12 @@ from feasym.solvers.hjb.least_squares import System
 from feasym.solvers.hjb.regulator import Graph
 from feasym.solvers.hjb.result import Diagnostics, HjbSolution, Reading, Runs, Trial
 from feasym.solvers.hjb.runs import closed_loop_runs
-from feasym.solvers.hjb.settings import Choice, Settings
+from feasym.solvers.hjb.settings import LARGE, Choice, Settings
 from feasym.symbolic.errors import SolverError
 from feasym.symbolic.sampling import hold_matrix
 
 _NEAR_STARTS, _NEAR = 4, 0.05
-_PLACEMENTS = 2  # a further one seldom gains, once this many have passed
+_FAILED_DEGREES, _COSTLY = 2, 300  # the search ends after this many failures in a row, past this many unknowns
 _ZERO = 1e-7  # an eigenvalue this small beside the largest has no sign
 
 
@@ -38,17 +38,26 @@ class Fitted(Equation, Protocol):
 
 
 class Job(Protocol):
-    """tolerance: of the test runs. exact_below: a regression residual so small that no larger basis can gain."""
+    """tolerance: of the test runs. exact_below: a regression residual so small that no larger basis can gain.
+
+    placements: how many of a basis's equations have to give a sound policy before the rest are skipped.
+    """
 
     flow: Flow
     tolerance: float
     exact_below: float
+    placements: int
 
     @property
     def reading(self) -> Reading | None: ...
 
     @property
     def starts(self) -> Floats: ...
+
+    @property
+    def checks(self) -> Floats:
+        """States from all over the domain, wherever an equation was fitted."""
+        ...
 
     def equations(self, critic: Features, actor: Features | None) -> Iterator[Fitted]: ...
 
@@ -78,14 +87,17 @@ class Search:
         goal, far = self.flow.goal.x[:, None], job.starts
         # Bounded inputs may lose every distant start, whatever the policy.
         self.starts = np.hstack([far, goal + _NEAR * (far[:, :_NEAR_STARTS] - goal)])
+        self.near = np.arange(self.starts.shape[1]) >= far.shape[1]
         self.discount = settings.discount(self.flow)
 
     def best(self, choices: Iterable[Choice], against_lqr: bool) -> HjbSolution:
         """With `against_lqr`, LQR is the answer unless something beats it."""
         tried: list[Candidate] = []
+        failed = 0
         for choice in choices:
-            tried += self._candidates(choice)
-            if self._is_final(tried[-1]):
+            tried += (found := list(self._candidates(choice)))
+            failed = 0 if any(map(self._is_sound, found)) else failed + 1
+            if self._is_final(found[-1]) or (failed >= _FAILED_DEGREES and found[-1].diagnostics.unknowns > _COSTLY):
                 break
         passed = [each for each in tried if not each.fault]
         if not passed and (not against_lqr or not self._lqr_works(tried)):
@@ -112,11 +124,14 @@ class Search:
     def lqr_runs(self) -> Runs | None:
         return None if self.flow.lqr is None else self._runs(self.flow.lqr_inputs(self.flow.lqr))
 
-    def _runs(self, inputs: ca.SX, needed: Any = None) -> Runs:
+    def _runs(self, inputs: ca.SX, needed: Mask | None = None) -> Runs:
         return closed_loop_runs(self.flow, inputs, self.starts, self.discount, self.job.tolerance, needed)
 
     def _is_exact(self, found: Candidate) -> bool:
         return not found.fault and found.diagnostics.regression_residual < self.job.exact_below
+
+    def _is_sound(self, found: Candidate) -> bool:
+        return not (found.fault or self._over_lqr(found) > 1 + 20 * self.job.tolerance)
 
     def _is_final(self, found: Candidate) -> bool:
         """Whether a larger basis is of no use."""
@@ -126,8 +141,8 @@ class Search:
         sound = 0
         for equation in self.job.equations(choice.critic, choice.actor):
             yield (found := self._candidate(choice, equation))
-            sound += not found.fault
-            if sound == _PLACEMENTS or self._is_final(found):
+            sound += self._is_sound(found)
+            if sound == self.job.placements or self._is_final(found):
                 return
 
     def _lqr_works(self, tried: Sequence[Candidate]) -> bool:
@@ -136,12 +151,12 @@ class Search:
             return False
         if self.settings.is_steered and all(each.fault for each in tried):
             return False
-        return self.lqr_runs is not None and bool(self.lqr_runs.settled.any())
+        return self.lqr_runs is not None and bool(self.lqr_runs.settled[self.near].all())
 
     def _cheapest(self, passed: Sequence[Candidate]) -> Candidate:
         """Of those no dearer than LQR, the ones that settle most runs; of those, the first that is cheapest."""
         if passed[-1].system is None:
-            passed = [each for each in passed if not self._over_lqr(each) > 1 + 20 * self.job.tolerance]
+            passed = [each for each in passed if self._is_sound(each)]
         if exact := [each for each in passed if self._is_exact(each)]:
             return exact[0]
         most = max(each.runs.settled.sum() for each in passed)
@@ -166,13 +181,16 @@ class Search:
                 critic = System(equation.features, Graph([self.x], start.value)(equation.points)[0]).solve()[0]
             iteration = Iteration(equation, start.schedule, equation.first_policy(start.demand), critic)
             diagnostics, fault = self._inspect(choice, equation, iteration)
-            if not fault or iteration.reason == RANK_DEFICIENT:
+            if (
+                not fault
+                or iteration.reason == RANK_DEFICIENT
+                or (diagnostics.unknowns > LARGE and start.value is not None)
+            ):
                 break
         if not fault:
-            needed = None if self.lqr_runs is None else self.lqr_runs.settled
+            needed = self.near if self.lqr_runs is None else self.near | self.lqr_runs.settled
             diagnostics = replace(diagnostics, runs=(runs := self._runs(equation.inputs(iteration.unknowns), needed)))
-            lost = ~runs.settled & (not runs.settled.any() if needed is None or not needed.any() else needed)
-            if lost.any():
+            if (lost := needed & ~runs.settled).any():
                 state = describe(self.flow.regulator.plant.x, runs.starts[np.argmax(lost)])
                 fault = f"the run from {state} does not reach the setpoint; try another degree or a smaller window"
         actor = equation.actor(iteration.unknowns) if iteration.converged else None
@@ -186,13 +204,19 @@ class Search:
             names = iteration.system.confused(equation.names, unknowns - iteration.rank)
             source, remedy = ("points", "give more varied points, or remove features that repeat others")
             if self.job.reading:
-                source, remedy = "data", "add independent exploration to each input, or runs from other states"
+                source, remedy = (
+                    "data",
+                    "add independent exploration to each input, start from other states, or drop features",
+                )
             return found, f"the {source} cannot tell apart {names} (rank {iteration.rank} of {unknowns}); {remedy}"
         if not iteration.converged:
-            return found, f"the iteration stopped ({iteration.reason}); try another degree, gamma or window"
-        values = iteration.critic @ equation.features
+            remedy = "try another degree, gamma or window"
+            if flow.lqr is None:
+                remedy = "check that the inputs can stabilise the plant, whose linearisation has no LQR"
+            return found, f"the iteration stopped ({iteration.reason}); {remedy}"
+        values = iteration.critic @ choice.critic.values(self.job.checks)
         found = replace(
-            self._shape(found, choice.critic, iteration.critic, equation.inputs(iteration.unknowns), equation.points),
+            self._shape(found, choice.critic, iteration.critic, equation.inputs(iteration.unknowns)),
             regression_residual=iteration.system.misfit(iteration.unknowns),
         )
         if values.min() < -_ZERO * values.max() or found.eigenvalues[0] < -_ZERO * found.eigenvalues[-1]:
@@ -201,17 +225,15 @@ class Search:
             return found, f"the loop has a pole at {found.poles.real.max():.3g} and is not stable; try another degree"
         return found, ""
 
-    def _shape(
-        self, found: Diagnostics, critic: Features, weights: Floats, inputs: ca.SX, points: Floats
-    ) -> Diagnostics:
-        goal, value = self.flow.goal.x, critic.combined(weights, self.x)
+    def _shape(self, found: Diagnostics, critic: Features, weights: Floats, inputs: ca.SX) -> Diagnostics:
+        goal, points, value = self.flow.goal.x, self.job.checks, critic.combined(weights, self.x)
         distances = ((points - goal[:, None]) ** 2).sum(0)
         curvature = np.nan_to_num(Graph([self.x], ca.hessian(value, self.x)[0] / 2).at(goal), posinf=0.0, neginf=0.0)
         slope = self.flow.slope(inputs).at(goal)
         return replace(
             found,
             least_value=float(((weights @ critic.values(points))[distances > 0] / distances[distances > 0]).min()),
-            eigenvalues=np.linalg.eigvalsh(curvature),
+            eigenvalues=np.linalg.eigvalsh(curvature).astype(float),
             poles=np.linalg.eigvals(slope) if np.isfinite(slope).all() else np.empty(0),
         )
 
@@ -221,7 +243,7 @@ class Search:
         choice = Choice(2, monomials(plant, flow.goal.x, 2, 2), monomials(plant, flow.goal.x, 1, 1))
         weights = (2 * lqr.riccati - np.diag(lqr.riccati.diagonal()))[np.triu_indices(len(lqr.riccati))]
         found = Diagnostics("no basis did better than LQR", runs=self.lqr_runs)
-        found = self._shape(found, choice.critic, weights, flow.lqr_inputs(lqr), self.starts)
+        found = self._shape(found, choice.critic, weights, flow.lqr_inputs(lqr))
         return Candidate(choice, weights, lqr.actor, None, found, "")
 
     def _require_stable_when_held(self, winner: Candidate, tried: Sequence[Candidate]) -> None:

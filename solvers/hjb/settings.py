@@ -7,6 +7,7 @@ from typing import Any
 
 import casadi as ca
 import numpy as np
+import sympy as sp
 
 from feasym.solvers.core.arrays import Floats
 from feasym.solvers.hjb.features import Features, anchored, monomials
@@ -21,6 +22,7 @@ from feasym.symbolic.problem import MAX_DEGREE, Bases, Problem
 HIGHEST_TRIED = 8
 MOST_TRIED = 500  # unknowns, when no degree is given
 MAX_UNKNOWNS = 2000
+LARGE = 100  # unknowns, above which a fit that fails is given fewer further chances
 
 
 @dataclass(frozen=True)
@@ -127,6 +129,7 @@ def wanted_bases(problem: Problem, degree: Any, basis: Any, actor: Any) -> Bases
     """The arguments, or else the model's [bases]. Each is a degree, a list of expressions or None."""
     if degree is not None and basis is not None:
         raise ModelError("degree: a basis is given too; leave one of the two out.")
+    basis, actor = ([each] if isinstance(each, str | sp.Expr) else each for each in (basis, actor))
     critic = basis if degree is None else degree
     if critic is None:
         critic, actor = problem.bases.critic, problem.bases.actor if actor is None else actor

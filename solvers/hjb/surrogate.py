@@ -14,12 +14,11 @@ from feasym.solvers.core.arrays import Floats, Mask, describe
 from feasym.solvers.core.setpoint import Setpoint
 from feasym.solvers.hjb.features import monomials
 from feasym.solvers.hjb.flow import Flow
-from feasym.solvers.hjb.least_squares import System
+from feasym.solvers.hjb.least_squares import System, triangle
 from feasym.solvers.hjb.regulator import Regulator
-from feasym.solvers.hjb.result import Diagnostics
 from feasym.solvers.hjb.windows import Windows
 from feasym.symbolic.basis import count_monomials
-from feasym.symbolic.errors import ModelError, SolverError
+from feasym.symbolic.errors import ModelError
 
 _MOST_TERMS = 300
 _WINDOWS_A_TERM = 4
@@ -81,8 +80,7 @@ class Surrogate:
     def _triangle(self) -> Floats:
         """One QR factor holds the fit of every degree."""
         both = np.hstack([side / scale for side, scale in zip(self._integrals, self._scales, strict=True)])
-        triangle = np.linalg.qr(both, mode="r")
-        return np.pad(triangle, ((0, both.shape[1] - len(triangle)), (0, 0)))
+        return np.pad(triangle(both), ((0, max(both.shape[1] - len(both), 0)), (0, 0)))
 
     def _left(self, size: int) -> Floats:
         """Each state's relative residual with the first `size` terms."""
@@ -96,61 +94,54 @@ class Surrogate:
 
     @property
     def misfit(self) -> float:
-        """The geometric mean over the states, so that one that is hard to fit hides nothing."""
-        return float(np.exp(np.log(self._left(self._size) + 1e-10).mean()))
+        """The median relative residual. Its mean over the states is geometric, so that none hides the others."""
+        left, moved = (np.median(each, axis=0) for each in self._misses(self))
+        return float(np.exp(np.log(left / np.maximum(moved, 1e-300) + 1e-10).mean()))
+
+    def _misses(self, other: "Surrogate") -> tuple[Floats, Floats]:
+        """How far this fit misses the movement in each of the other's windows, and that movement."""
+        (regressors, moves), (term_scale, move_scale), size = other._integrals, self._scales, self._size
+        predicted = regressors[:, :size] @ (self._coefficients / term_scale[:size, None])
+        return np.abs(predicted - moves / move_scale), np.abs(moves / move_scale)
+
+    @cached_property
+    def _factor(self) -> Floats:
+        """With no zero pivot, since a reading may be compared that would be refused."""
+        factor = self._triangle[: self._size, : self._size].copy()
+        np.fill_diagonal(factor, np.where(factor.diagonal() == 0, 1.0, factor.diagonal()))
+        return factor
 
     @cached_property
     def _coefficients(self) -> Floats:
         """(term, state), in the scaled units."""
         size = self._size
-        return solve_triangular(self._triangle[:size, :size], self._triangle[:size, -len(self.goal.x) :])
+        return solve_triangular(self._factor, self._triangle[:size, -len(self.goal.x) :])
 
     def outliers(self, windows: Windows) -> Mask:
         """The windows that no smooth plant explains: each hides a small reset or a glitch."""
-        (term_scale, move_scale), size, misses, moved = self._scales, self._size, [], []
-        for start in range(0, len(windows), len(self.windows)):
-            part = (
-                self if windows is self.windows else replace(self, windows=windows[start : start + len(self.windows)])
-            )
-            regressors, moves = part._integrals
-            moved.append(np.abs(moves / move_scale))
-            misses.append(np.abs(regressors[:, :size] / term_scale[:size] @ self._coefficients - moves / move_scale))
+        count = len(self.windows)
+        parts = (replace(self, windows=windows[start : start + count]) for start in range(0, len(windows), count))
+        misses, moved = zip(*map(self._misses, [self] if windows is self.windows else parts), strict=True)
         left, usual = np.vstack(misses), np.median(np.vstack(moved), axis=0)
         return np.asarray(((left > _OUTLIER * np.median(left, axis=0)) & (left > 0.05 * usual + 1e-12)).any(1))
 
-    def require_excited(self) -> None:
-        plant, (n, m) = self.regulator.plant, (len(self.goal.x), len(self.goal.u))
-        linear = System(self._integrals[0][:, : n + m].T, self._integrals[1][:, 0])
-        values = linear.spectrum()[0]
-        rank = int((values > _DEPENDENT * values[0]).sum())
-        found = Diagnostics("poor excitation", rank=rank, unknowns=n + m, singular_values=values)
-        if rank < n + m:
-            names = linear.confused([*plant.x, *plant.u], n + m - rank)
-            fault = f"cannot tell apart {names}, which move together" if "," in names else f"never move {names}"
-            raise SolverError(
-                f"Poor excitation: the data {fault}; add independent exploration to each input, "
-                "and start runs from different states.",
-                found,
-            )
-        size = self._size
+    def idle_inputs(self) -> list[int]:
+        """The inputs whose effect is lost in the residual, by Wald's test."""
+        size, idle = self._size, []
         noise = self._left(size) / np.sqrt(max(len(self.windows) - size, 1)) + 1e-15
-        inverse = solve_triangular(self._triangle[:size, :size], np.eye(size))
-        for k, symbol in enumerate(plant.u):
+        inverse = solve_triangular(self._factor, np.eye(size))
+        for k in range(len(self.goal.u)):
             own = np.flatnonzero(np.array(self._order[0][:size]) == k + 1)
-            # Wald's statistic for "this input does nothing", beside what noise alone would give it.
-            effect = solve_triangular(np.linalg.qr(inverse[own].T, mode="r").T, self._coefficients[own], lower=True)
+            effect = solve_triangular(triangle(inverse[own].T).T, self._coefficients[own], lower=True)
             if (np.linalg.norm(effect, axis=0) / noise).max() < np.sqrt(len(own)) + _SIGNIFICANT:
-                raise SolverError(
-                    f"Poor excitation: the data cannot tell the effect of {symbol} from that of the states and the "
-                    f"noise; add stronger exploration to {symbol}, or record for longer.",
-                    found,
-                )
+                idle.append(k)
+        return idle
 
     def require_rest(self) -> None:
         """Refuse a setpoint at which the logged plant clearly moves, which shows as a constant that the fit needs."""
         size, n = self._size, len(self.goal.x)
         columns = [*range(size), self._sizes[-1], *range(-n, 0)]
-        with_constant = np.linalg.qr(self._triangle[:, columns], mode="r")[size:, -n:]
+        with_constant = triangle(self._triangle[:, columns])[size:, -n:]
         gain, left = np.abs(with_constant[0]), np.linalg.norm(with_constant[1:], axis=0)
         if len(self.windows) > 2 * size and (moving := (gain > 3 * left) & (gain > 1e-3)).any():
             plant = self.regulator.plant

@@ -34,8 +34,10 @@ class Samples:
             moves = np.diff(x) / np.maximum(np.ptp(x, axis=1), np.finfo(float).tiny)[:, None]
             step, distance = dt[joined], np.sqrt(np.einsum("ij,ij->j", moves, moves))[joined]
             # Noise makes a short interval look fast, and a long one is far, so a jump must be both.
-            jumps = (distance > _JUMP * _usual(distance)) & (distance / step > _JUMP * _usual(distance / step))
-            joined[joined] = (step <= _GAP * _usual(step)) & ~jumps
+            breaks = distance > _JUMP * _usual(distance)
+            if step.max() > 1.01 * step.min():
+                breaks = (breaks & (distance / step > _JUMP * _usual(distance / step))) | (step > _GAP * _usual(step))
+            joined[joined] = ~breaks
         edges = np.flatnonzero(np.diff(joined, prepend=False, append=False))
         return cls(t, x, u, edges[::2], edges[1::2] - edges[::2])
 
@@ -129,7 +131,7 @@ class Windows:
         return self._test * np.diff(self.elapsed)
 
 
-def _usual(values: Floats) -> Floats:
+def _usual(values: Floats) -> Floats | np.float64:
     return rank_filter(values, _USUAL, _NEARBY, mode="mirror") if len(values) >= _NEARBY else np.median(values)
 
 

@@ -1,6 +1,6 @@
 """`feasym collect`."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -31,8 +31,9 @@ def command(
     problem = o.load(model, settings)
     keys = {"runs": runs, "samples": samples, "duration": duration, "policy": policy}
     sizes = {"amplitude": amplitude, "noise": noise}
-    given = {key: o.numbers(text, problem, f"--{key}") for key, text in sizes.items() if text is not None}
-    log = collect(problem, seed=seed, hold=hold, **given, **{k: v for k, v in keys.items() if v is not None})
+    given: dict[str, Any] = {key: value for key, value in keys.items() if value is not None}
+    given |= {key: o.numbers(text, problem, f"--{key}") for key, text in sizes.items() if text is not None}
+    log = collect(problem, seed=seed, hold=hold, **given)
     path = save(log, out / f"{file_stem(model, 'log', seed=seed, **keys, **sizes, hold=hold, set=settings)}.csv")
     facts = {"model": problem.name, "samples": len(log), "runs": log.run[-1] + 1}
     report(as_json, [f"{problem.name or 'Log'}: {len(log):,} samples in {facts['runs']:,} runs."], facts, [path])
