@@ -1,5 +1,6 @@
 """The largest EFR on the command line, and saved."""
 
+import copy
 import json
 
 import numpy as np
@@ -27,3 +28,5 @@ def test_a_saved_grid_set_and_its_filter_answer_as_before(tmp_path):
     safe = fs.safety_filter(problem, region, "0.5", outside="safest")
     assert np.array_equal(fs.load_result(fs.save(region, tmp_path / "set.npz")).margin(states), region.margin(states))
     assert np.array_equal(fs.load_result(fs.save(safe, tmp_path / "filter.npz"))(states), safe(states))
+    assert "game" in vars(region.safe_set)
+    assert "game" not in vars(copy.deepcopy(safe).safe_set)  # it holds an address that other processes cannot use

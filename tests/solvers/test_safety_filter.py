@@ -72,6 +72,9 @@ def test_outside_it_raises_or_applies_the_safest_input():
     with pytest.raises(fs.SolverError, match="outside the safe set"):
         fs.safety_filter(problem, region).apply([1, 9], 0)
     assert fs.safety_filter(problem, region, outside="safest").apply([1, 9], 0) == ([-10], True)
+    pendulum = fs.load("limited_pendulum")
+    with pytest.raises(fs.SolverError, match="outside the safe set"):
+        fs.safety_filter(pendulum, fs.largest_efr(pendulum, grid=31)).apply([0.8, 0], 0)
 
 
 def test_the_map_of_a_filtered_controller_is_the_largest_efr():

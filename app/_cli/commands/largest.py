@@ -11,21 +11,20 @@ if TYPE_CHECKING:
     from feasym.solvers.feasibility.largest.result import LargestEFR
 
 _MOST_ROWS_SHOWN = 20
+Resolution = Annotated[str | None, o.text_option("N[,N...]", "Nodes for each state of a nonlinear plant's margin.")]
 
 
 def command(
     model: o.Model,
+    settings: o.Settings = None,
     grid: o.GridCounts = None,
     at: o.At = None,
-    resolution: Annotated[
-        str | None, o.text_option("N[,N...]", "Nodes for each state of a nonlinear plant's margin.")
-    ] = None,
     trajectory: Annotated[list[str] | None, o.text_option("X1,X2,...", "Draw the safest run from this state.")] = None,
     explain: Annotated[list[str] | None, o.text_option("X1,X2,...", "Say why this state has its label.")] = None,
-    settings: o.Settings = None,
     out: o.Out = o.DEFAULT_OUT,
     picture: o.Format = "png",
     csv: o.Csv = False,
+    resolution: Resolution = None,
     as_json: o.Json = False,
 ) -> None:
     """Find where any controller could keep the constraints for ever: the largest EFR."""

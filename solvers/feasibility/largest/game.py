@@ -49,6 +49,11 @@ def worst_limit(model: Model, states: Floats) -> Floats:
     return np.max([model.excess(states, w=w)[model.on_state].max(0, initial=-np.inf) for w in samples], 0)
 
 
+def window_samples(model: Model) -> Floats:
+    unit = np.random.default_rng(0).uniform(0, 1, (len(model.window), 4096))
+    return np.asarray(model.window[:, :1] + np.diff(model.window) * unit)
+
+
 def relevant_states(model: Model) -> Mask:
     """The states that a constraint reads, and those that move them. The others, such as an odometer, need no axis."""
     n = model.x.numel()

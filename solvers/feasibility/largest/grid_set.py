@@ -8,6 +8,7 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -22,6 +23,7 @@ from feasym.solvers.feasibility.largest.game import (
     input_samples,
     sampled,
     searched_bounds,
+    window_samples,
     worst_limit,
 )
 from feasym.solvers.feasibility.largest.safe_set import SafeSet
@@ -52,6 +54,7 @@ class GridSet(SafeSet):
 
     core, core_level: the core is where `core`, which is `fenced` at its worst a cell away, is at most that level.
         The level is -inf where there is no core.
+    lost_level: no run was seen to be safe from where `hopeful` is above this.
     floor: the margin is level below -floor.
     input_counts, rounds: how many values of each input are tried, and how often the best is refined.
     patience: the steps after which a run that closes on no constraint has survived.
@@ -63,6 +66,7 @@ class GridSet(SafeSet):
     hopeful: GridFunction
     core: GridFunction
     core_level: float
+    lost_level: float
     floor: float
     input_counts: Ints
     rounds: int
@@ -111,16 +115,17 @@ class GridSet(SafeSet):
         return self.settle(states, least_steps=1).inputs
 
     def decide(self, states: Floats) -> tuple[Mask, Mask]:
-        """A state is lost if its runs break a constraint, and the hopeful margin is positive a cell to every side."""
+        """A state is lost if its runs break a constraint, and the hopeful margin is high a cell to every side."""
         margin, lost = self._assess(states)
         lost &= np.isfinite(lowered(self.problem).bounds).all()  # no finite search rules out an unbounded input
-        lost[lost] = self.hopeful(states[:, lost]) > self.floor / 50
-        for axis, density in enumerate(self.hopeful.mesh.densities):
-            for side in (-1, 1):
-                moved = states[:, lost]
-                moved[axis] += side / density
-                lost[lost] = self.hopeful(moved, beyond=None) > 0
+        lost[lost] = self.least_nearby(states[:, lost]) > self.lost_level
         return margin <= 0, lost
+
+    def least_nearby(self, states: Floats) -> Floats:
+        """The lowest hopeful margin at each state and a cell to every side."""
+        moves = np.diag(1 / self.hopeful.mesh.densities)[:, :, None]
+        around = (self.hopeful(states + move, beyond=None) for move in (*moves, *-moves))
+        return np.asarray(np.min([self.hopeful(states), *around], 0))
 
     def holds(self, states: Floats) -> Mask:
         held = worst_limit(lowered(self.problem), states) <= TOLERANCE
@@ -129,8 +134,7 @@ class GridSet(SafeSet):
 
     def cramped_share(self) -> float:
         """The part of the window that only leaving the grid keeps from the core."""
-        window = lowered(self.problem).window
-        states = window[:, :1] + np.diff(window) * np.random.default_rng(0).uniform(0, 1, (len(window), 4096))
+        states = window_samples(lowered(self.problem))
         return float(((self.hopeful(states) < -self.floor / 2) & (self.fenced(states) > 0)).mean())
 
     def settle(self, states: Floats, least_steps: int = 0) -> Runs:
@@ -149,14 +153,14 @@ class GridSet(SafeSet):
         table, beyond, rounds = (
             (self.fenced, self.floor, self.rounds) if fenced else (self.hopeful, -self.floor, _FINE_ROUNDS)
         )
-        policy = game, self.fenced.mesh, table.values.reshape(-1)
-        ending = beyond, rounds, self.core.values.reshape(-1), self.core_level, least_steps, self.patience
+        policy: Any = game, self.fenced.mesh, table.values.reshape(-1)
+        ending: Any = beyond, rounds, self.core.values.reshape(-1), self.core_level, least_steps, self.patience
+
+        run: Any = kernels.run
 
         def task(start: int) -> None:
             part = slice(start, start + size)
-            kernels.run(
-                *policy, kernels.Scratch.of(game), *ending, starts[part], fates[part], peaks[part], inputs[part]
-            )
+            run(*policy, kernels.Scratch.of(game), *ending, starts[part], fates[part], peaks[part], inputs[part])
 
         workers = os.cpu_count() or 1
         size = max(_RUNS_A_TASK // (1 + least_steps // 10), count // (8 * workers), 1)

@@ -71,7 +71,7 @@ def _solve(c: Floats, G: Floats, limits: Floats, low: Floats, high: Floats) -> F
     found = np.zeros((count, size))
     if not rows or not size:
         return np.clip(-c, low, high).T
-    broken = ~(np.isfinite(G).all((1, 2)) & (limits > -np.inf).all(1) & np.isfinite(c).all(1))
+    broken = ~np.asarray(np.isfinite(G).all((1, 2)) & (limits > -np.inf).all(1) & np.isfinite(c).all(1))
     given = (np.nan_to_num(c, posinf=0.0, neginf=0.0), np.nan_to_num(G), np.where(broken[:, None], np.inf, limits))
     arrays = [np.broadcast_to(given[1], (count, rows, size)), given[2], *np.broadcast_arrays(low, high, c)[:2]]
     for batch in _BATCHES:

@@ -12,6 +12,8 @@ from feasym.codegen.jit import call
 from feasym.solvers.core.arrays import Floats, Ints
 from feasym.solvers.core.interpolation import Mesh, find_corners, lean
 
+Index = int | np.int64  # a literal would have Numba compile the function again
+
 # How a run ended.
 BROKE, UNDECIDED, IN_CORE, AT_REST, SURVIVED = range(5)
 
@@ -65,7 +67,7 @@ class Scratch(NamedTuple):
 
 
 @lean
-def _worst(game: Game, mesh: Mesh, V: Any, s: Scratch, node: int, beyond: float) -> float:
+def _worst(game: Game, mesh: Mesh, V: Any, s: Scratch, node: Index, beyond: float) -> float:
     """The margin that follows the state and the input in `given`. Off the grid it is at least `beyond`.
 
     In a sweep the state is `node`, and its own share of the next value is solved for, so that a slow drift crosses
@@ -106,8 +108,8 @@ def _worst(game: Game, mesh: Mesh, V: Any, s: Scratch, node: int, beyond: float)
 
 @lean
 def _safest(
-    game: Game, mesh: Mesh, V: Any, s: Scratch, node: int, beyond: float, first: int, enough: float, rounds: int
-) -> tuple[float, int]:
+    game: Game, mesh: Mesh, V: Any, s: Scratch, node: Index, beyond: float, first: Index, enough: float, rounds: int
+) -> tuple[float, Index]:
     """The least of `_worst` over the inputs, or the first that is low `enough`, and the row of `inputs` behind it.
 
     The listed inputs are tried from row `first`; then `rounds` of steps to each side of the best, each half as long.
@@ -256,6 +258,8 @@ def run(
                 if inside and depth <= level:
                     fate = IN_CORE
                     break
+                if not inside and level > -np.inf:  # no margin, so that a filter keeps its runs on the grid
+                    peak = max(peak, 0.0)
             score, _ = _safest(game, mesh, V, s, np.int64(-1), beyond, np.int64(0), -np.inf, rounds)
             if step == 0:
                 for j in range(len(s.best)):

@@ -11,7 +11,14 @@ from feasym.solvers.core.model import Model
 from feasym.solvers.core.rollout import MINIMUM_STEPS
 from feasym.solvers.feasibility.largest import kernels
 from feasym.solvers.feasibility.largest.domain import limit_table, padded_axes
-from feasym.solvers.feasibility.largest.game import cells_moved, input_counts, relevant_states, sampled, worst_limit
+from feasym.solvers.feasibility.largest.game import (
+    cells_moved,
+    input_counts,
+    relevant_states,
+    sampled,
+    window_samples,
+    worst_limit,
+)
 from feasym.solvers.feasibility.largest.grid_set import GridSet
 
 _CELLS_TO_FLOOR = 4
@@ -35,15 +42,15 @@ def solve_margin(model: Model, counts: Ints, widening: int) -> GridSet:
     tried, gaps = input_counts(held, cell)
     crossing = counts.max() / max(float(np.median(cells_moved(held, held.next_state - held.x, cell))), 1e-9)
     patience = 4 * int(np.clip(10 * crossing, MINIMUM_STEPS, 100 * MINIMUM_STEPS) / 4) if model.limits else 4
-    start = GridSet(model.problem, table, table, table, -np.inf, floor, tried, 4 * gaps, patience, step)
+    start = GridSet(model.problem, table, table, table, -np.inf, floor / 200, floor, tried, 4 * gaps, patience, step)
 
     # Interpolation leaks a little of the lost side into every cell, and on a coarse grid that adds up until nothing
     # is deep. Ignoring larger rises stops the leak, and it is still the runs that decide.
     finest = _with_core(_swept(start, _RESOLUTIONS[0]), model)
     for resolution in () if finest.fenced.values.min() < -floor / 2 else _RESOLUTIONS[1:]:
         if (found := _with_core(_swept(start, resolution), model)).has_core:
-            return found
-    return finest
+            return _with_lost_level(found, model)
+    return _with_lost_level(finest, model)
 
 
 def _swept(start: GridSet, resolution: float) -> GridSet:
@@ -89,8 +96,7 @@ def _holding_time(model: Model, cell: Floats) -> float:
 
 def _floor(model: Model, cell: Floats, counts: Ints) -> float:
     """What the constraints change by over a few cells, where they are nearest to binding."""
-    unit = np.random.default_rng(0).uniform(0, 1, (len(cell), 4096))
-    states = model.window[:, :1] + np.diff(model.window) * unit
+    states = window_samples(model)
     h = worst_limit(model, states)
     near = np.argsort(np.abs(h))[:256]
     with np.errstate(invalid="ignore"):
@@ -112,6 +118,16 @@ def _with_core(found: GridSet, model: Model) -> GridSet:
         if all(_returns(candidate, starts[:, :count], steps) for count, steps in _AUDITS):
             return candidate
     return found
+
+
+def _with_lost_level(found: GridSet, model: Model) -> GridSet:
+    """A safe run from where the table says lost shows how far the table is off. Believe it only well above that."""
+    states = window_samples(model)
+    levels = found.least_nearby(states)
+    doomed = (levels > 0) & (worst_limit(model, states) <= 0)
+    error = float(levels[doomed][found.settle(states[:, doomed]).safe].max(initial=0.0))
+    least = found.lost_level if found.has_core else found.floor / 2  # with no core to steer for, runs fail needlessly
+    return replace(found, lost_level=max(least, 2 * error))
 
 
 def _worst_nearby(table: GridFunction) -> GridFunction:

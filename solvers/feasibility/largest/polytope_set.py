@@ -48,7 +48,8 @@ class PolytopeSet(SafeSet):
         system, view, scales = affine_system(model), scaled_view(model, states), model.scales
         bounds = largest_invariant(system, view, scales.noise)
         if bounds.exact:
-            return cls(model.problem, *[Polytope.of(bounds.outer, scales)] * 2)
+            polytope = Polytope.of(bounds.outer, scales)
+            return cls(model.problem, polytope, polytope)
         inner, horizon = bounds.inner, 0
         if inner is None and (regulator := any_regulator(system)):
             inner = largest_invariant(system.closed(regulator.law), view, scales.noise).inner
@@ -94,7 +95,7 @@ class PolytopeSet(SafeSet):
         return inputs
 
     def rows_at(self, states: Floats) -> tuple[Floats, Floats]:
-        """Offsets and slopes in the scaled input: `inner` at the worst next state, then the `input_rows` constraints."""
+        """Offsets and slopes in the scaled input: `inner` at the worst next state, then the `input_rows`."""
         n = len(states)
         offsets = values(self._rows[:, [*range(n), -1]], scaled(lowered(self.problem), states))
         return offsets, self._rows[None, :, n:-1]

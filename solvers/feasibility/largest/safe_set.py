@@ -1,6 +1,8 @@
 """What both kinds of largest EFR can do. States and inputs are columns."""
 
 from abc import ABC, abstractmethod
+from dataclasses import fields
+from typing import Any
 
 from feasym.solvers.core.arrays import Floats, Mask
 from feasym.solvers.core.model import Model
@@ -10,7 +12,14 @@ from feasym.symbolic.problem import Problem
 MARGIN = 1e-6
 
 
-class SafeSet(ABC):
+class PlainData:
+    """A dataclass that goes to another process without what it has cached, which holds addresses of machine code."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}  # type: ignore[arg-type]
+
+
+class SafeSet(PlainData, ABC):
     problem: Problem
     name = "the safest input"
 

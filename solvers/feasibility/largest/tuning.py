@@ -42,7 +42,8 @@ def search(
     """An EFR need not grow with the horizon, so every horizon is tried in turn. Rates are tried from the highest."""
     with located("key"):
         key = choice(key or ("rate" if mpc.form == "barrier" else "horizon"), ("horizon", "rate"))
-    largest, tried, found = reference(), {}, []
+    largest, tried = reference(), {}
+    found: list[tuple[MPC, float, FeasibilityMap]] = []
     if not largest.efr.any():
         raise ModelError("none of these states is in the largest EFR, so it has no share to reach; map other states.")
 
@@ -64,7 +65,8 @@ def search(
         for _ in range(_RATE_HALVINGS):
             middle = float(f"{(value + above) / 2:.3g}")
             value, above = (middle, above) if reaches(middle) else (value, middle)
-    best = Tuning(key, *found[0][:2], tuple(tried.items()), found[0][2], largest)
+    tuned, reached, region = found[0]
+    best = Tuning(key, tuned, reached, tuple(tried.items()), region, largest)
     if value is None:
         span = f"horizon up to {values[-1]}" if key == "horizon" else f"rate at horizon {mpc.horizon}"
         raise SolverError(

@@ -11,6 +11,7 @@ from feasym.solvers.core.controller import Action, Controller, Memory, Status
 from feasym.solvers.core.model import Model, lowered
 from feasym.solvers.feasibility.largest.polytope_set import PolytopeSet
 from feasym.solvers.feasibility.largest.result import LargestEFR
+from feasym.solvers.feasibility.largest.safe_set import PlainData
 from feasym.solvers.feasibility.safety.barrier import Barrier
 from feasym.solvers.feasibility.safety.guard import Guard
 from feasym.solvers.feasibility.safety.program_guard import ProgramGuard
@@ -30,7 +31,7 @@ class Filtered(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class SafetyFilter:
+class SafetyFilter(PlainData):
     """A controller that passes on the input of `nominal` wherever the next state is inside `safe_set` by `margin`.
 
     `safe_set` is a `PolytopeSet`, a `GridSet` or a `Barrier`. `outside` is "raise" or "safest".
@@ -107,7 +108,9 @@ class SafetyFilter:
             failed = np.flatnonzero(~found)
             first = states[:, failed[:1]]
             reason = (
-                "no input keeps it in the safe set" if self._guard.inside(first)[0] else "it is outside the safe set"
+                "no input keeps it in the safe set"
+                if self.safe_set.margin(first)[0] <= 0
+                else "it is outside the safe set"
             )
             count = f" ({len(failed)} of {len(found)} states fail)" if len(found) > 1 else ""
             raise SolverError(

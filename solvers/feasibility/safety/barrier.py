@@ -11,7 +11,7 @@ import sympy as sp
 from feasym.solvers.core.arrays import Floats, Mask
 from feasym.solvers.core.model import Kernel, lowered
 from feasym.solvers.feasibility.largest.game import disturbance_samples, worst_limit
-from feasym.solvers.feasibility.largest.safe_set import MARGIN
+from feasym.solvers.feasibility.largest.safe_set import MARGIN, PlainData
 from feasym.symbolic.algebra import symbols_in
 from feasym.symbolic.errors import ModelError, located
 from feasym.symbolic.expressions import Constraint, adopt
@@ -19,7 +19,7 @@ from feasym.symbolic.problem import Problem
 
 
 @dataclass(frozen=True, eq=False)
-class Barrier:
+class Barrier(PlainData):
     """The states that keep the constraints and B(x) <= 0, for each B of `functions`.
 
     A step must keep B(x') <= (1 - rate) B(x). A plant with no step must keep dB/dt <= -rate B.

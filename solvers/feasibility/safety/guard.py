@@ -14,10 +14,11 @@ class Guard(Protocol):
     def passes(self, states: Floats, inputs: Floats) -> Mask:
         """Whether each input is safe by the margin."""
 
-    def inside(self, states: Floats) -> Mask: ...
+    def inside(self, states: Floats) -> Mask:
+        """False for the states that are plainly outside."""
 
     def nearest(self, states: Floats, wanted: Floats) -> tuple[Floats, Mask]:
-        """For states inside: the safe inputs nearest to `wanted`, and whether there was one."""
+        """For the others: the safe inputs nearest to `wanted`, and whether there was one."""
 
     def safest(self, states: Floats) -> Floats: ...
 

@@ -10,14 +10,14 @@ import numpy as np
 from feasym.solvers.core.arrays import Floats, Mask
 from feasym.solvers.core.model import lowered
 from feasym.solvers.core.tolerance import TOLERANCE
-from feasym.solvers.feasibility.largest.game import disturbance_samples, input_samples
+from feasym.solvers.feasibility.largest.game import disturbance_samples, input_samples, worst_limit
 from feasym.solvers.feasibility.largest.input_program import InputProgram
 from feasym.solvers.feasibility.largest.safe_set import SafeSet
 from feasym.solvers.feasibility.safety.guard import last_safe
 
 _HALVINGS = 12
 _CUTS = 3
-_BACK_OFF = 1e-3  # of the way to the safest input, where no margin keeps the next state off the boundary
+_BACK_OFF = 1e-3  # of the way back to a clear input, where no margin keeps the next state off the boundary
 
 Measure = Callable[[Floats], Floats]
 
@@ -37,26 +37,25 @@ class SearchGuard:
         return passed
 
     def inside(self, states: Floats) -> Mask:
-        return self.safe_set.holds(states)
+        """Only the constraints: a safe next state vouches for this one, and `nearest` looks into the others."""
+        return np.asarray(worst_limit(self.model, states) <= TOLERANCE)
 
     def safest(self, states: Floats) -> Floats:
         return self.safe_set.safest(states)
 
     def nearest(self, states: Floats, wanted: Floats) -> tuple[Floats, Mask]:
         """Where no input is safe by the margin, the safest one is still safe: it is the first of the state's run."""
-        safest, wanted = self.safest(states), np.clip(wanted, *self.program.bounds)
-        inputs, left = safest.copy(), np.arange(states.shape[1])
+        wanted = np.clip(wanted, *self.program.bounds)
+        inputs, found, left = wanted.copy(), np.zeros(states.shape[1], bool), np.arange(states.shape[1])
         for measure in filter(None, (self.table, self.safe_set.margin)):
             x = states[:, left]
-            proposed, anchored = self._search(measure, x, wanted[:, left], safest[:, left])
-            if not self.margin:
-                proposed += _BACK_OFF * (safest[:, left] - proposed)
-            passed = anchored.copy()
-            passed[anchored] = self.passes(x[:, anchored], proposed[:, anchored])
-            inputs[:, left[passed]] = proposed[:, passed]
-            if not len(left := left[anchored & ~passed]):
+            inputs[:, left], anchored = self._search(measure, x, wanted[:, left])
+            found[left[anchored]] = self.passes(x[:, anchored], inputs[:, left[anchored]])
+            if not len(left := left[anchored & ~found[left]]):
                 break
-        return inputs, np.ones(states.shape[1], bool)
+        if len(left := np.flatnonzero(~found)):
+            inputs[:, left], found[left] = self.safest(states[:, left]), self.safe_set.holds(states[:, left])
+        return inputs, found
 
     def _next(self, measure: Measure, states: Floats, inputs: Floats) -> Floats:
         """The measure at the worst next state."""
@@ -69,19 +68,17 @@ class SearchGuard:
             clear &= (self.model.excess(states, inputs, w)[~self.model.on_state] <= TOLERANCE / 10).all(0)
         return clear
 
-    def _search(self, measure: Measure, states: Floats, wanted: Floats, safest: Floats) -> tuple[Floats, Mask]:
+    def _search(self, measure: Measure, states: Floats, wanted: Floats) -> tuple[Floats, Mask]:
         """Bisect from the nearest of some inputs that is clear; the safe inputs need not form one interval."""
-        count = states.shape[1]
-        options = np.concatenate([np.repeat(self.tried[:, :, None], count, 2), safest[None]])
-        order = np.argsort(np.linalg.norm((options - wanted) / self.program.scale, axis=1), axis=0)
-        anchors, left = safest.copy(), np.arange(count)
-        for ranked in order:
-            option = options[ranked[left], :, left].T
+        order = np.argsort(np.linalg.norm((self.tried[:, :, None] - wanted) / self.program.scale, axis=1), axis=0)
+        anchors, left = wanted.copy(), np.arange(states.shape[1])
+        for rank in range(len(order) + 1):
+            option = self.tried[order[rank, left]].T if rank < len(order) else self.safest(states[:, left])
             clear = self._clear(measure, states[:, left], option)
             anchors[:, left[clear]] = option[:, clear]
             if not len(left := left[~clear]):
                 break
-        anchored = ~np.isin(np.arange(count), left)
+        anchored = ~np.isin(np.arange(states.shape[1]), left)
         x, goal, anchor = states[:, anchored], wanted[:, anchored], anchors[:, anchored]
         best = last_safe(lambda u: self._clear(measure, x, u), anchor, goal, _HALVINGS)
         for _ in range(_CUTS if len(wanted) > 1 and len(best.T) else 0):
@@ -90,7 +87,7 @@ class SearchGuard:
             other = last_safe(lambda u: self._clear(measure, x, u), *ends, _HALVINGS)
             distances = [np.linalg.norm((u - goal) / self.program.scale, axis=0) for u in (other, best)]
             best = np.where(distances[0] < distances[1], other, best)
-        anchors[:, anchored] = best
+        anchors[:, anchored] = best if self.margin else best + _BACK_OFF * (anchor - best)
         return anchors, anchored
 
     def _slide(self, measure: Measure, states: Floats, wanted: Floats, inputs: Floats) -> Floats:
