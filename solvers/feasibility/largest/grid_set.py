@@ -144,6 +144,8 @@ class GridSet(SafeSet):
             failed = ~runs.safe
             again = self.follow(states[:, failed], False, least_steps)
             runs.fates[failed], runs.peaks[failed], runs.inputs[:, failed] = again.fates, again.peaks, again.inputs
+        if len(self.game.disturbances) > 1:  # on the lost side a run may last only because the disturbance is misled
+            runs.fates[(runs.fates > kernels.IN_CORE) & (self.table(states, beyond=None) > 0)] = kernels.UNDECIDED
         return runs
 
     def follow(self, states: Floats, fenced: bool, least_steps: int = 0) -> Runs:
