@@ -69,9 +69,16 @@ class DataJob:
 
     @cached_property
     def starts(self) -> Floats:
-        """Logged states, drawn in a little so that the runs stay where there are data."""
-        goal = self.goal.x[:, None]
-        return goal + 0.8 * (self.windows.thinned(_TEST_RUNS).middles - goal)
+        """Logged states that lie far apart, drawn in a little so that the runs stay where there are data.
+
+        So few random ones could all miss the edges, where the degrees differ most.
+        """
+        z = self.flow.scaled(self.windows.thinned(10 * _TEST_RUNS).middles)
+        gaps, chosen = np.linalg.norm(z, axis=0), []
+        for _ in range(min(_TEST_RUNS, np.count_nonzero(gaps))):
+            chosen.append(z[:, np.argmax(gaps)])
+            gaps = np.minimum(gaps, np.linalg.norm(z - chosen[-1][:, None], axis=0))
+        return self.goal.x[:, None] + 0.8 * self.flow.reach[:, None] * np.column_stack(chosen)
 
     @cached_property
     def checks(self) -> Floats:
