@@ -15,7 +15,7 @@ sys.path.append(str(Path(__file__).parents[1] / "tests"))
 import largest_oracle as oracle
 
 # x' = A x + B u, with |x_i| <= 5 and |u| <= 0.5. Each recursion ends, so both sides do the same steps.
-LINEAR = {n: (damping * np.eye(n) + np.eye(n, k=1), np.eye(n)[-1]) for n, damping in ((2, 1.0), (3, 1.0), (4, 0.9))}
+LINEAR = {n: (damping * np.eye(n) + np.eye(n, k=1), np.eye(n)[-1]) for n, damping in ((2, 1.0), (3, 1.0), (4, 0.7))}
 
 
 def wrong_nodes(states, safe, lost):
