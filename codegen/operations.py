@@ -22,6 +22,19 @@ class Operation:
     c: str
     llvm: str = ""
 
+    @property
+    def casadi(self) -> str:
+        if self.name in ARITHMETIC:
+            return self.c
+        if self.name == "if_else_zero":
+            return "ca.if_else({0}, {1}, 0)"
+        name = {"pow": "power"}.get(self.name, f"logic_{self.name}" if self.name in LOGIC else self.name)
+        return f"ca.{name}({'{0}, {1}' if '{1}' in self.c else '{0}'})"
+
+
+ARITHMETIC = ("add", "sub", "mul", "div", "neg", "sq", "twice", "inv")
+COMPARISONS = ("lt", "le", "eq", "ne")
+LOGIC = ("not", "and", "or")
 
 _AS_FLOAT = "select {M} {r}c, {T} {one}, {T} {zero}"
 _TRUTHS = "{r}a = fcmp une {T} {0}, {zero}\n{r}b = fcmp une {T} {1}, {zero}\n"
@@ -50,7 +63,7 @@ def _binary_intrinsic(name: str, intrinsic: str) -> Operation:
     return Operation(name, f"np.{name}({{0}}, {{1}})", f"{name}({{0}}, {{1}})", llvm)
 
 
-_CIRCULAR = ("sin", "cos", "tan", "sinh", "cosh", "tanh")
+CIRCULAR = ("sin", "cos", "tan", "sinh", "cosh", "tanh")
 OPERATIONS: dict[int, Operation] = {
     getattr(ca, f"OP_{operation.name.upper()}"): operation
     for operation in (
@@ -63,8 +76,8 @@ OPERATIONS: dict[int, Operation] = {
         Operation("twice", "2.0 * {0}", "2.0 * {0}", "fadd {T} {0}, {0}"),
         Operation("inv", "1.0 / {0}", "1.0 / {0}", "fdiv {T} {one}, {0}"),
         *map(_intrinsic, ("sqrt", "fabs", "floor", "ceil")),
-        *map(_library, ("exp", "log", "log1p", "expm1", *_CIRCULAR)),
-        *(_library(f"a{name}", f"arc{name}") for name in _CIRCULAR),
+        *map(_library, ("exp", "log", "log1p", "expm1", *CIRCULAR)),
+        *(_library(f"a{name}", f"arc{name}") for name in CIRCULAR),
         _library("pow", "power", "{0}, {1}"),
         _library("atan2", "arctan2", "{0}, {1}"),
         _library("hypot", "hypot", "{0}, {1}"),

@@ -4,9 +4,12 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import sympy as sp
 from numpy.typing import NDArray
+from sympy.matrices.expressions.matexpr import MatrixElement
 
 Derivative = Callable[[Any, Any], Any]
+HOLD_REACH = 0.2
 
 
 def euler(f: Derivative, t: Any, x: Any, dt: Any) -> Any:
@@ -40,3 +43,28 @@ def hold_matrix(jacobian: NDArray[np.float64], dt: float) -> NDArray[np.float64]
     balanced, (scale, _) = matrix_balance(jacobian * dt, permute=False, separate=True)
     block = np.block([[balanced, np.eye(n)], [np.zeros((n, 2 * n))]])
     return np.asarray(dt * scale[:, None] * expm(block)[:n, n:] / scale)
+
+
+def hold_series(jacobian: Any, dt: Any, doublings: int, identity: Any) -> Any:
+    """Φ by arithmetic alone: its Taylor series over dt / 2^doublings, then Φ(2h) = Φ(h) (2 I + A Φ(h)).
+
+    It is right to rounding while ‖A‖ dt is at most `HOLD_REACH` times 2^doublings.
+    """
+    h, series = dt / 2**doublings, identity
+    for k in range(11, 1, -1):
+        series = identity + (jacobian * (h / k)) @ series
+    hold = series * h
+    for _ in range(doublings):
+        hold = 2 * hold + hold @ (jacobian @ hold)
+    return hold
+
+
+class HoldMatrix(sp.MatrixExpr):  # type: ignore[misc]
+    """Φ of (A, dt, doublings) left unevaluated, for an A or a dt that holds parameters."""
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.args[0].shape
+
+    def _entry(self, i: int, j: int, **_: Any) -> sp.Expr:
+        return MatrixElement(self, i, j)

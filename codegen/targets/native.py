@@ -1,19 +1,32 @@
 """A graph as machine code, compiled in this process."""
 
 import ctypes
+import os
+from array import array
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cache
+from typing import Any
 
 import casadi as ca
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from feasym.codegen.cache import key_of
 from feasym.codegen.llvm.body import Body
-from feasym.codegen.llvm.engine import address_of
+from feasym.codegen.llvm.engine import address_of, vector_width
 from feasym.codegen.llvm.lanes import Lanes
+from feasym.codegen.llvm.runtime import Call, Job, Kernel, runtime
 from feasym.codegen.program import Program
+from feasym.codegen.routine import Floats
 
 _POINT = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)
+_RUN = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+_NEW_FUNCTION = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
+_METH_FASTCALL = 0x80
+_WORK_FOR_A_THREAD = 1_500_000  # operations on points that repay waking a thread
+DECLINED = np.ndarray
 
 
 @dataclass(frozen=True)
@@ -27,7 +40,7 @@ class PointFunction:
     inputs: int
     outputs: int
 
-    def __call__(self, inputs: ArrayLike) -> NDArray[np.float64]:
+    def __call__(self, inputs: ArrayLike) -> Floats:
         given, out = np.ascontiguousarray(inputs, float).reshape(self.inputs), np.empty(self.outputs)
         _POINT(self.address)(given.ctypes.data, out.ctypes.data)
         return out
@@ -43,3 +56,89 @@ def point_function(function: ca.Function) -> PointFunction:
         address = address_of(Body(program, Lanes(1)).source, "body")
         _POINT_FUNCTIONS[key] = PointFunction(address, sum(program.sizes), len(program.results))
     return _POINT_FUNCTIONS[key]
+
+
+def column_kernel(function: ca.Function) -> Callable[..., Floats]:
+    """As the NumPy target's `column_kernel`, for batches large enough to repay a compile."""
+    return Vectorised(Program.of(function)).columns
+
+
+class Vectorised:
+    """A program run on several points at once in vector registers, and on several cores.
+
+    One point goes through the same machine code as a batch, so it gives the same bits.
+    """
+
+    def __init__(self, program: Program, width: int | None = None) -> None:
+        self._lanes = Lanes(width or vector_width())
+        body = Body(program, self._lanes)
+        self.source = body.source
+        self._kernel = Kernel(address_of(body.source, "body"), sum(program.sizes), len(program.results), body.spare)
+        self._run = _RUN(address_of(runtime(self._lanes), "run"))
+        self._sizes = program.sizes
+        self._work = len(program.instructions) + 4 * (self._kernel.inputs + self._kernel.outputs) + 20
+
+    def __call__(self, arrays: list[Floats]) -> Floats:
+        """With a row a point. The arrays are read where they lie, whatever their strides."""
+        out = np.empty((len(arrays[0]), self._kernel.outputs))
+        self._fill(out, len(out), 0, arrays)
+        return out
+
+    def columns(self, *arguments: Floats) -> Floats:
+        count = arguments[0].shape[1]
+        pairs = zip(arguments, self._sizes, strict=True)
+        arrays = [np.broadcast_to(np.asarray(given, float).T, (count, size)) for given, size in pairs]
+        out = np.empty((self._kernel.outputs, count))
+        self._fill(out, count, 8 * count, arrays)
+        return out
+
+    def entry(self, sizes: Sequence[int | None], shape: tuple[int, ...]) -> Callable[..., Any]:
+        """A built-in function for one point. It returns `DECLINED` for any other arguments."""
+        make, recipe = (np.empty, id(_RECIPES.setdefault(shape, (shape,)))) if shape else (np.float64, 0)
+        objects = (np.ndarray, np.dtype(float), float, np.float64, int, list, tuple, make)
+        call = Call._make([len(sizes), *map(id, objects), recipe])
+        table = array("q", [*self._kernel, *call, *(-1 if size is None else size for size in sizes)]).tobytes()
+        new_function = _NEW_FUNCTION(("PyCFunction_NewEx", ctypes.pythonapi))
+        method = _Method(b"point", address_of(runtime(self._lanes), "entry"), _METH_FASTCALL, None)
+        return new_function(ctypes.addressof(_METHODS.setdefault(self._lanes, method)), table, None)
+
+    def _fill(self, out: Floats, count: int, pitch: int, arrays: list[Floats]) -> None:
+        threads = max(1, min(_cores(), count * self._work // _WORK_FOR_A_THREAD))
+        # Long chunks keep the threads off each other's fresh pages; several a thread even out a late start.
+        job = Job(0, count, (count // (threads * 6 * 64) + 1) * 64, out.ctypes.data, pitch)
+        table = array("q", [*self._kernel, *job])
+        for given in arrays:
+            start, (stride, step) = given.ctypes.data, given.strides
+            for index in range(given.shape[1]):
+                table.extend((start + index * step, stride))
+
+        def work(*_: object) -> None:  # its arguments stay alive, even if the caller is interrupted
+            self._run(table.buffer_info()[0])
+
+        helpers = [_pool(os.getpid()).submit(work, out, arrays) for _ in range(threads - 1)]
+        work()
+        for helper in helpers:
+            if not helper.cancel():
+                helper.result()
+        if table[len(self._kernel)] < count:
+            raise MemoryError("there is no memory for a kernel's workspace")
+
+
+class _Method(ctypes.Structure):
+    _fields_ = (("name", ctypes.c_char_p), ("code", ctypes.c_void_p), ("flags", ctypes.c_int), ("doc", ctypes.c_char_p))
+
+
+# Machine code and built-in functions hold the bare addresses of these.
+_METHODS: dict[Lanes, _Method] = {}
+_RECIPES: dict[tuple[int, ...], tuple[tuple[int, ...]]] = {}
+
+
+@cache
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    """A forked process inherits no threads, so it gets a pool of its own."""
+    return ThreadPoolExecutor(_cores() - 1, f"feasym-{process}")

@@ -1,28 +1,33 @@
 """A graph as NumPy source."""
 
+import inspect
 import math
 from collections.abc import Callable
-from typing import Any
+from operator import attrgetter
 
 import casadi as ca
 import numpy as np
-from numpy.typing import NDArray
 
-from feasym.codegen.operations import OPERATIONS
+from feasym.codegen.listing import Language, statements
+from feasym.codegen.program import Program
+from feasym.codegen.routine import Floats, Routine, Rows, harmless
+from feasym.codegen.targets import batches, python
 
 _BLOCK = 8192  # temporaries of this length stay in the processor's cache
+_NUMPY = Language(attrgetter("numpy"), "{name} = {value}", "out[{entry}] = {value}", "np.inf", "np.nan", True)
 
 
-def column_kernel(function: ca.Function) -> Callable[..., NDArray[np.float64]]:
+def column_kernel(function: ca.Function) -> Callable[..., Floats]:
     """A function with one dense output, on batches that have one column a point.
 
     The first argument has shape (n, k). Each later one has that many columns, or no such axis.
     """
-    namespace: dict[str, Any] = {"np": np, "math": math, "inf": math.inf, "nan": math.nan}
-    exec(_source(function), namespace)  # noqa: S102 (the source holds only our own names and numbers)
-    body, rows = namespace["body"], function.nnz_out(0)
+    program = Program.of(function)
+    head = f"body(out, {', '.join(f'a{i}' for i in range(len(program.sizes)))})"
+    source = python.function(head, list(statements(program, _NUMPY, "a{}[{}]".format)))
+    body, rows = python.run(f"import math\nimport numpy as np\n{source}")["body"], len(program.results)
 
-    def kernel(*arguments: NDArray[np.float64]) -> NDArray[np.float64]:
+    def kernel(*arguments: Floats) -> Floats:
         count = arguments[0].shape[1]
         out = np.empty((rows, count))
         with np.errstate(all="ignore"):
@@ -34,17 +39,32 @@ def column_kernel(function: ca.Function) -> Callable[..., NDArray[np.float64]]:
     return kernel
 
 
-def _source(function: ca.Function) -> str:
-    lines = [f"def body(out, {', '.join(f'a{i}' for i in range(function.n_in()))}):", "pass"]
-    for index in range(function.n_instructions()):
-        code = function.instruction_id(index)
-        taken, given = function.instruction_input(index), function.instruction_output(index)
-        if code == ca.OP_OUTPUT:
-            lines.append(f"out[{given[1]}] = t{taken[0]}")
-        elif code == ca.OP_INPUT:
-            lines.append(f"t{given[0]} = a{taken[0]}[{taken[1]}]")
-        elif code == ca.OP_CONST:
-            lines.append(f"t{given[0]} = {function.instruction_constant(index)!r}")
-        else:
-            lines.append(f"t{given[0]} = " + OPERATIONS[code].numpy.format(*(f"t{i}" for i in taken)))
-    return "\n    ".join(lines)
+def source(routines: list[Routine], title: str) -> str:
+    """A module that needs only NumPy."""
+    public, private = [], []
+    for routine in routines:
+        names = ", ".join(argument.name for argument in routine.arguments)
+        listed = (a.name if a.default is None else f"{a.name}={a.name.upper()}" for a in routine.arguments)
+        sizes = [argument.size for argument in routine.arguments]
+        call = f"return _evaluate(_{routine.name}_body, {routine.shape}, {sizes}, {names})"
+        public.append(python.function(f"{routine.name}({', '.join(listed)})", [*python.docstring(routine), call]))
+        lines = [line for line in python.body(routine, _NUMPY) if not line.endswith("] = 0.0")]  # `out` starts as 0
+        private.append(python.function(f"_{routine.name}_body(out, {names})", lines))
+    note = "Each function takes one point or a batch: entries lie on the last axis, and batch axes before it."
+    imports = "import math\n" * any("math." in text for text in private) + "from typing import Any\n\nimport numpy as np\n"
+    helpers = map(inspect.getsource, (batches._as_rows, batches._evaluate))
+    head = f'"""{harmless(title)}\n\n{note}\n"""\n\n{imports}'
+    return "\n\n".join([head, *python.defaults(routines), *public, *private, *helpers])
+
+
+def load(text: str, routines: list[Routine]) -> list[Rows]:
+    namespace = python.run(text)
+
+    def rows(routine: Routine) -> Rows:
+        def evaluate(arrays: list[Floats]) -> Floats:
+            given = (array[:, 0] if a.scalar else array for a, array in zip(routine.arguments, arrays, strict=True))
+            return namespace[routine.name](*given).reshape(len(arrays[0]), math.prod(routine.shape))
+
+        return evaluate
+
+    return [rows(routine) for routine in routines]
