@@ -75,7 +75,7 @@ class DataJob:
         """
         z = self.flow.scaled(self.windows.thinned(10 * _TEST_RUNS).middles)
         gaps, chosen = np.linalg.norm(z, axis=0), []
-        for _ in range(min(_TEST_RUNS, np.count_nonzero(gaps))):
+        for _ in range(min(_TEST_RUNS, int(np.count_nonzero(gaps)))):
             chosen.append(z[:, np.argmax(gaps)])
             gaps = np.minimum(gaps, np.linalg.norm(z - chosen[-1][:, None], axis=0))
         return self.goal.x[:, None] + 0.8 * self.flow.reach[:, None] * np.column_stack(chosen)
