@@ -26,7 +26,6 @@ _RUN = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 _NEW_FUNCTION = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
 _METH_FASTCALL = 0x80
 _WORK_FOR_A_THREAD = 1_500_000  # operations on points that repay waking a thread
-DECLINED = np.ndarray
 
 
 @dataclass(frozen=True)
@@ -93,7 +92,7 @@ class Vectorised:
         return out
 
     def entry(self, sizes: Sequence[int | None], shape: tuple[int, ...]) -> Callable[..., Any]:
-        """A built-in function for one point. It returns `DECLINED` for any other arguments."""
+        """A built-in function for one point. It returns the class `np.ndarray` for any other arguments."""
         make, recipe = (np.empty, id(_RECIPES.setdefault(shape, (shape,)))) if shape else (np.float64, 0)
         objects = (np.ndarray, np.dtype(float), float, np.float64, int, list, tuple, make)
         call = Call._make([len(sizes), *map(id, objects), recipe])

@@ -1,0 +1,1 @@
+"""Checks generated code against a high-precision walk of the SymPy expressions."""
