@@ -28,7 +28,9 @@ def jit(function: F) -> F:
 
 def _call(_: Any, address: Any, inputs: Any, outputs: Any) -> Any:
     """call(address, inputs, outputs) runs a `point_function` on contiguous float64 arrays, in jitted code."""
-    contiguous = (isinstance(a, types.Array) and a.dtype == types.float64 and a.layout == "C" for a in (inputs, outputs))
+    contiguous = (
+        isinstance(a, types.Array) and a.dtype == types.float64 and a.layout == "C" for a in (inputs, outputs)
+    )
     if not (isinstance(address, types.Integer) and all(contiguous)):
         return None
 

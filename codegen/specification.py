@@ -86,7 +86,9 @@ class Specification:
     @cached_property
     def kept(self) -> NDArray[np.intp]:
         """The entries that the routine gives: all, or the structural non-zeros."""
-        return np.array([i for i, e in enumerate(self.entries.elements()) if not (self.sparse and e.is_zero())], np.intp)
+        return np.array(
+            [i for i, e in enumerate(self.entries.elements()) if not (self.sparse and e.is_zero())], np.intp
+        )
 
     @cached_property
     def routine(self) -> Routine:

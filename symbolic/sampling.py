@@ -1,5 +1,6 @@
 """The step map of a continuous plant whose inputs are held. The formulas work on SymPy or CasADi columns."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -7,6 +8,8 @@ import numpy as np
 import sympy as sp
 from numpy.typing import NDArray
 from sympy.matrices.expressions.matexpr import MatrixElement
+
+from feasym.symbolic.algebra import substitute
 
 Derivative = Callable[[Any, Any], Any]
 HOLD_REACH = 0.2
@@ -68,3 +71,29 @@ class HoldMatrix(sp.MatrixExpr):  # type: ignore[misc]
 
     def _entry(self, i: int, j: int, **_: Any) -> sp.Expr:
         return MatrixElement(self, i, j)
+
+
+def step_map(plant: Any, method: str, substeps: int) -> tuple[list[sp.Expr], dict[sp.Symbol, sp.Expr]]:
+    """The next state in SymPy, and the intermediate values that it names, in order."""
+    x, stages = sp.Matrix(plant.x), {}
+    if method == "discrete":
+        return list(plant.f), {}
+    if method == "exact":
+        a = sp.ImmutableMatrix(plant.f).jacobian(x)
+        numbers = np.array([plant.number(entry) for entry in a]).reshape(a.shape)
+        if a.free_symbols or plant.step.free_symbols:  # parameters may make the plant 256 times faster
+            reach = max(float(np.linalg.norm(numbers)) * plant.dt, 1.0) / HOLD_REACH
+            hold = HoldMatrix(a, plant.step, math.ceil(math.log2(reach)) + 8).as_explicit()
+        else:
+            hold = sp.Matrix(hold_matrix(numbers, plant.dt))
+        return list(x + hold * sp.Matrix(plant.f)), {}
+
+    def named(value: sp.Expr) -> sp.Symbol:
+        stages[symbol := sp.Dummy(f"stage{len(stages)}")] = value
+        return symbol
+
+    def f(t: Any, state: Any) -> Any:
+        at = dict(zip(plant.x, map(named, state), strict=True)) | ({plant.time: t} if plant.time else {})
+        return sp.Matrix([named(substitute(rate, at)) for rate in plant.f])
+
+    return list(advance(method, substeps, f, plant.time or 0, x, plant.step)), stages

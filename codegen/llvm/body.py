@@ -50,7 +50,9 @@ class Body:
     def _declarations(self) -> list[str]:
         lines = [line for name, count in self._library.items() for line in definition(name, count, self._lanes)]
         for name, count in _INTRINSICS.items():
-            lines.append(f"declare {self._type} @llvm.{name}.{self._lanes.words['V']}({', '.join([self._type] * count)})")
+            lines.append(
+                f"declare {self._type} @llvm.{name}.{self._lanes.words['V']}({', '.join([self._type] * count)})"
+            )
         return lines
 
     def _part(self, start: int, end: int) -> None:

@@ -158,7 +158,6 @@ ret void
 """
 
 
-
 @cache
 def runtime(lanes: Lanes) -> str:
     width, head = lanes.width, object.__basicsize__

@@ -15,7 +15,9 @@ def _as_rows(arguments: Any, sizes: Any) -> tuple[tuple[int, ...], list[Any]]:
         if size is None or (size == 1 and array.ndim == 0):
             array = array[..., None]
         elif array.shape[-1:] != (size,):
-            raise ValueError(f"argument {number} has the shape {array.shape}, but its last axis must have length {size}")
+            raise ValueError(
+                f"argument {number} has the shape {array.shape}, but its last axis must have length {size}"
+            )
         arrays.append(array)
     batch = np.broadcast_shapes(*(array.shape[:-1] for array in arrays))
     spread = (a if a.shape[:-1] == batch else np.broadcast_to(a, batch + a.shape[-1:]) for a in arrays)

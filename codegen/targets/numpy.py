@@ -51,7 +51,9 @@ def source(routines: list[Routine], title: str) -> str:
         lines = [line for line in python.body(routine, _NUMPY) if not line.endswith("] = 0.0")]  # `out` starts as 0
         private.append(python.function(f"_{routine.name}_body(out, {names})", lines))
     note = "Each function takes one point or a batch: entries lie on the last axis, and batch axes before it."
-    imports = "import math\n" * any("math." in text for text in private) + "from typing import Any\n\nimport numpy as np\n"
+    imports = (
+        "import math\n" * any("math." in text for text in private) + "from typing import Any\n\nimport numpy as np\n"
+    )
     helpers = map(inspect.getsource, (batches._as_rows, batches._evaluate))
     head = f'"""{harmless(title)}\n\n{note}\n"""\n\n{imports}'
     return "\n\n".join([head, *python.defaults(routines), *public, *private, *helpers])

@@ -58,7 +58,9 @@ class Verifier:
             self._refine(int(point))
             tolerances, shares = self._compare(values, bounds)
             if shares[point].max() > 1:
-                raise VerificationError(f'the "{target}" code is wrong: {self._worst(point, values, tolerances, shares)}.')
+                raise VerificationError(
+                    f'the "{target}" code is wrong: {self._worst(point, values, tolerances, shares)}.'
+                )
         compared = np.isfinite(tolerances)
         references = np.where(compared, self._references, 0.0)
         outputs, branches = self._counts(compared, references, tolerances)
@@ -108,7 +110,9 @@ class Verifier:
         branches = self._branches.counts(compared.reshape(shape).any(axis=2))
         possible = self._branches.counts(np.isfinite(self._references).reshape(shape).any(axis=2))
         few = [output for output in outputs if output.compared < FEWEST_COMPARED]
-        few += [b for b, could in zip(branches, possible, strict=True) if not b.compared and could.compared >= total / 4]
+        few += [
+            b for b, could in zip(branches, possible, strict=True) if not b.compared and could.compared >= total / 4
+        ]
         if few:
             raise VerificationError(
                 f"too few points to verify {few[0]}; give a domain on which it is real and within the range of floats."

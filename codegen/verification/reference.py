@@ -166,7 +166,11 @@ class Reference:
             parts = [values[child] for child in children]
             try:
                 values[place] = rules[place](*parts)
-                if before and kind in _SIDES and self._side(kind, parts) != self._side(kind, [before[c] for c in children]):
+                if (
+                    before
+                    and kind in _SIDES
+                    and self._side(kind, parts) != self._side(kind, [before[c] for c in children])
+                ):
                     values[place] = None
             except (ArithmeticError, TypeError, ValueError):  # a pole, or an operand that is None
                 values[place] = None

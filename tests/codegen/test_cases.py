@@ -63,7 +63,9 @@ def test_hard_points(target, cases, options):
 def test_names_are_never_code(target):
     outputs = [sp.sin(x1) + sp.sin(x1) ** 2, e + sp.E, q * q.diff(t), sum(k * s for k, s in enumerate(odd))]
     f = fs.generate([x0, x1, e, [q, q.diff(t)], odd], outputs, target=target)
-    np.testing.assert_allclose(f(5, 1, 2, [3, 4], range(7)), [1.5495444030814677, 4.718281828459045, 12, 91], rtol=1e-15)
+    np.testing.assert_allclose(
+        f(5, 1, 2, [3, 4], range(7)), [1.5495444030814677, 4.718281828459045, 12, 91], rtol=1e-15
+    )
 
 
 @on_every_target
