@@ -4,19 +4,43 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from feasym._export import export as export
+    from feasym._logs import read_log as read_log
+    from feasym._mapping import feasibility_map as feasibility_map
     from feasym._plot import plot as plot
     from feasym._saving import load_result as load_result
     from feasym._saving import save as save
+    from feasym.codegen.generate import generate as generate
     from feasym.models import load as load
+    from feasym.solvers.consensus.api import solve_consensus as solve_consensus
+    from feasym.solvers.core.analysis import discretize as discretize
+    from feasym.solvers.core.analysis import equilibria as equilibria
+    from feasym.solvers.core.analysis import linearize as linearize
     from feasym.solvers.core.trajectory import Trajectory as Trajectory
-    from feasym.solvers.feasibility.mapping import feasibility_map as feasibility_map
+    from feasym.solvers.feasibility.largest.api import invariant_set as invariant_set
+    from feasym.solvers.feasibility.largest.api import largest_efr as largest_efr
+    from feasym.solvers.feasibility.largest.api import mpc_ifr as mpc_ifr
+    from feasym.solvers.feasibility.largest.api import tune as tune
     from feasym.solvers.feasibility.result import FeasibilityMap as FeasibilityMap
     from feasym.solvers.feasibility.result import Label as Label
     from feasym.solvers.feasibility.running import controller as controller
     from feasym.solvers.feasibility.running import simulate as simulate
+    from feasym.solvers.feasibility.safety.api import safety_filter as safety_filter
+    from feasym.solvers.feasibility.shares import shares as shares
+    from feasym.solvers.hjb.api import learn_hjb as learn_hjb
+    from feasym.solvers.hjb.api import solve_hjb as solve_hjb
+    from feasym.solvers.hjb.data import Log as Log
+    from feasym.solvers.hjb.data import collect as collect
+    from feasym.symbolic.basis import Basis as Basis
     from feasym.symbolic.errors import ModelError as ModelError
     from feasym.symbolic.errors import SolverError as SolverError
+    from feasym.symbolic.hjb import hjb_residual as hjb_residual
+    from feasym.symbolic.mechanics import from_lagrangian as from_lagrangian
+    from feasym.symbolic.mechanics import from_mass_matrix as from_mass_matrix
+    from feasym.symbolic.mechanics import from_matrices as from_matrices
+    from feasym.symbolic.mechanics import from_mechanics as from_mechanics
     from feasym.symbolic.mpc import MPC as MPC
+    from feasym.symbolic.network import Network as Network
     from feasym.symbolic.plant import Plant as Plant
     from feasym.symbolic.problem import Cost as Cost
     from feasym.symbolic.problem import Problem as Problem
@@ -24,22 +48,46 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 _HOMES = {
+    "Basis": "symbolic.basis",
     "Cost": "symbolic.problem",
     "FeasibilityMap": "solvers.feasibility.result",
     "Label": "solvers.feasibility.result",
+    "Log": "solvers.hjb.data",
     "MPC": "symbolic.mpc",
     "ModelError": "symbolic.errors",
+    "Network": "symbolic.network",
     "Plant": "symbolic.plant",
     "Problem": "symbolic.problem",
     "SolverError": "symbolic.errors",
     "Trajectory": "solvers.core.trajectory",
+    "collect": "solvers.hjb.data",
     "controller": "solvers.feasibility.running",
-    "feasibility_map": "solvers.feasibility.mapping",
+    "discretize": "solvers.core.analysis",
+    "equilibria": "solvers.core.analysis",
+    "export": "_export",
+    "feasibility_map": "_mapping",
+    "from_lagrangian": "symbolic.mechanics",
+    "from_mass_matrix": "symbolic.mechanics",
+    "from_matrices": "symbolic.mechanics",
+    "from_mechanics": "symbolic.mechanics",
+    "generate": "codegen.generate",
+    "hjb_residual": "symbolic.hjb",
+    "invariant_set": "solvers.feasibility.largest.api",
+    "largest_efr": "solvers.feasibility.largest.api",
+    "learn_hjb": "solvers.hjb.api",
+    "linearize": "solvers.core.analysis",
     "load": "models",
     "load_result": "_saving",
+    "mpc_ifr": "solvers.feasibility.largest.api",
     "plot": "_plot",
+    "read_log": "_logs",
+    "safety_filter": "solvers.feasibility.safety.api",
     "save": "_saving",
+    "shares": "solvers.feasibility.shares",
     "simulate": "solvers.feasibility.running",
+    "solve_consensus": "solvers.consensus.api",
+    "solve_hjb": "solvers.hjb.api",
+    "tune": "solvers.feasibility.largest.api",
 }
 __all__ = list(_HOMES)
 
