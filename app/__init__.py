@@ -23,14 +23,15 @@ if TYPE_CHECKING:
     from feasym.solvers.feasibility.largest.api import tune as tune
     from feasym.solvers.feasibility.result import FeasibilityMap as FeasibilityMap
     from feasym.solvers.feasibility.result import Label as Label
-    from feasym.solvers.feasibility.running import controller as controller
-    from feasym.solvers.feasibility.running import simulate as simulate
+    from feasym.solvers.feasibility.running_controller import controller as controller
     from feasym.solvers.feasibility.safety.api import safety_filter as safety_filter
     from feasym.solvers.feasibility.shares import shares as shares
+    from feasym.solvers.feasibility.simulation import simulate as simulate
     from feasym.solvers.hjb.api import learn_hjb as learn_hjb
     from feasym.solvers.hjb.api import solve_hjb as solve_hjb
     from feasym.solvers.hjb.data import Log as Log
     from feasym.solvers.hjb.data import collect as collect
+    from feasym.symbolic.algebra import prev as prev
     from feasym.symbolic.basis import Basis as Basis
     from feasym.symbolic.errors import ModelError as ModelError
     from feasym.symbolic.errors import SolverError as SolverError
@@ -61,7 +62,7 @@ _HOMES = {
     "SolverError": "symbolic.errors",
     "Trajectory": "solvers.core.trajectory",
     "collect": "solvers.hjb.data",
-    "controller": "solvers.feasibility.running",
+    "controller": "solvers.feasibility.running_controller",
     "discretize": "solvers.core.analysis",
     "equilibria": "solvers.core.analysis",
     "export": "_export",
@@ -80,11 +81,12 @@ _HOMES = {
     "load_result": "_saving",
     "mpc_ifr": "solvers.feasibility.largest.api",
     "plot": "_plot",
+    "prev": "symbolic.algebra",
     "read_log": "_logs",
     "safety_filter": "solvers.feasibility.safety.api",
     "save": "_saving",
     "shares": "solvers.feasibility.shares",
-    "simulate": "solvers.feasibility.running",
+    "simulate": "solvers.feasibility.simulation",
     "solve_consensus": "solvers.consensus.api",
     "solve_hjb": "solvers.hjb.api",
     "tune": "solvers.feasibility.largest.api",

@@ -9,6 +9,7 @@ from typing import Any
 
 from feasym._checkpoints import Checkpoints
 from feasym._progress import progress
+from feasym.solvers.core.goal import Goal
 from feasym.solvers.core.grid import Grid
 from feasym.solvers.feasibility.mapping import chosen_states, solve_map
 from feasym.solvers.feasibility.result import FeasibilityMap
@@ -28,19 +29,26 @@ def feasibility_map(
     closed_loop: bool = True,
     plant: Any = None,
     disturbance: Any = None,
+    target: Any = None,
+    duration: Any = None,
     executor: Executor | None = None,
     checkpoint: str | PathLike[str] | Checkpoints | None = None,
 ) -> FeasibilityMap:
     """Label each state: does the controller have a solution now (IFR), and for ever (EFR)?
 
     controller: an MPC (the model's by default), formulas, or a function from a batch of states to inputs.
-    grid, at: a count of nodes for each free state, and the states that a slice fixes.
+    grid, at: a count of nodes for each free state, and the states and signals that a slice fixes.
     points, samples: in place of the grid, states of shape (k, n), or a count of quasi-random ones.
     plant, disturbance: the true plant, and "nominal", values, or a function of the time and a batch of states.
+    target, duration: in place of safe for ever, reaching these relations safely, or safe for this long.
     executor: any `concurrent.futures` executor. By default, this machine's cores.
     checkpoint: a folder in which a long map saves as it goes, so that the same call finishes the rest.
     """
-    setup = Setup.of(problem, controller, plant=plant, disturbance=disturbance)
+    problem, states = chosen_states(problem, grid, at, points, samples)
+    goal = Goal.of(problem.plant, target, duration)
+    if goal and not closed_loop:
+        raise ModelError("closed_loop: a target or a duration is about the closed loop; leave one of the two out.")
+    setup = Setup.of(problem, controller, plant=plant, disturbance=disturbance, goal=goal)
     if disturbance is None and (setup.true or problem).plant.disturbances:
         raise ModelError(
             'disturbance: the plant has [disturbances], so say which to map: "nominal", values or a function.'
@@ -49,7 +57,6 @@ def feasibility_map(
         raise ModelError(
             f"executor: got {shorten(repr(executor))}; give an Executor, such as Dask's client.get_executor()."
         )
-    states = chosen_states(problem.plant, grid, at, points, samples)
     with ExitStack() as stack:
         if isinstance(checkpoint, str | PathLike):
             checkpoint = stack.enter_context(Checkpoints(Path(checkpoint)))

@@ -26,6 +26,30 @@ def jit(function: F) -> F:
     return dispatcher
 
 
+def kernel(function: F) -> F:
+    """`jit` for a function that allocates nothing. Counting references can cost more than a small function does."""
+    dispatcher: Any = jit(function)
+    dispatcher.targetoptions.update(_nrt=False, no_cfunc_wrapper=True)
+    return dispatcher
+
+
+def inner(function: F) -> F:
+    """`kernel` for a function that only compiled code calls, and whose sums may be taken in any order.
+
+    Its entry from Python would take longer to compile than it does.
+    """
+    dispatcher: Any = kernel(function)
+    dispatcher.targetoptions.update(no_cpython_wrapper=True, fastmath={"reassoc", "contract"})
+    return dispatcher
+
+
+def lean(function: F) -> F:
+    """`kernel`, inlined into its callers."""
+    dispatcher: Any = kernel(function)
+    dispatcher.targetoptions["forceinline"] = True
+    return dispatcher
+
+
 def _call(_: Any, address: Any, inputs: Any, outputs: Any) -> Any:
     """call(address, inputs, outputs) runs a `point_function` on contiguous float64 arrays, in jitted code."""
     contiguous = (

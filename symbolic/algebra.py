@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 import sympy as sp
+from sympy.core.function import AppliedUndef
 
 from feasym.symbolic.errors import ModelError, shorten
 
@@ -32,6 +33,42 @@ def symbols_in(*expressions: sp.Basic) -> set[sp.Symbol]:
     return {node for node in nodes(expressions) if node.is_Symbol}
 
 
+def static(expression: sp.Basic, tables: Collection[str] = ()) -> Any:
+    """The expression with each dynamic symbol q(t) as q, and its derivative as q_dot."""
+
+    def name(node: sp.Basic) -> str | None:
+        if isinstance(node, sp.Derivative) and node.derivative_count == 1 and (stem := name(node.expr)):
+            return f"{stem}_dot"
+        timed = isinstance(node, AppliedUndef) and [str(argument) for argument in node.args] == ["t"]
+        return node.name if timed and node.name not in tables else None
+
+    names = {node: sp.Symbol(found) for node in nodes([expression]) if (found := name(node))}
+    return expression.xreplace(names) if names else expression
+
+
+def real_jacobian(column: Iterable[sp.Expr], variables: Iterable[sp.Symbol]) -> sp.Matrix:
+    """The derivative with every symbol taken as real, and with no impulse at a jump."""
+    column, variables = list(column), list(variables)
+    real = {symbol: sp.Dummy(real=True) for symbol in symbols_in(*column, *variables)}
+    back = {dummy: symbol for symbol, dummy in real.items()}
+
+    def restored(node: sp.Basic) -> sp.Basic:
+        return sp.S.Zero if isinstance(node, sp.DiracDelta) else back.get(node, node)
+
+    values = [substitute(value, real) for value in column]
+    slopes = [rewrite(value.diff(real[variable]), restored) for value in values for variable in variables]
+    return sp.Matrix(len(column), len(variables), slopes)
+
+
+def tables_in(*expressions: sp.Basic) -> set[str]:
+    return {node.name for node in nodes(expressions) if isinstance(node, AppliedUndef)}
+
+
+def prev(symbol: sp.Symbol | str) -> sp.Symbol:
+    """The input of the step before, for a cost or a constraint. It becomes a state with this name."""
+    return sp.Symbol(f"prev({getattr(symbol, 'name', symbol)})")
+
+
 def power(base: sp.Expr, exponent: sp.Expr) -> sp.Expr:
     """`base**exponent`, bounded before it is built."""
     if not exponent.is_Rational:
@@ -54,12 +91,20 @@ def rewrite(expression: sp.Basic, rule: Callable[[sp.Basic], sp.Basic]) -> Any:
             done[node] = rule(node)
             continue
         try:
-            done[node] = rule(power(*arguments) if node.is_Pow else node.func(*arguments))
+            done[node] = rule(_rebuilt(node, arguments))
         except ModelError:
             raise
         except (TypeError, ValueError, ZeroDivisionError):
             raise ModelError(f"{shorten(node)} has no real value with these numbers; change them.") from None
     return done[expression]
+
+
+def _rebuilt(node: sp.Basic, arguments: list[Any]) -> Any:
+    if node.is_Pow:
+        return power(*arguments)
+    if node.is_Piecewise and all(case.cond not in (sp.true, sp.false) for case in arguments[:-1]):
+        return sp.Piecewise(*arguments, evaluate=len(arguments) < 8)  # SymPy compares every pair of conditions
+    return node.func(*arguments)
 
 
 def substitute(expression: sp.Basic, values: Mapping[sp.Symbol, sp.Basic]) -> Any:
@@ -81,6 +126,8 @@ def normalise(expression: sp.Basic) -> Any:
     def rule(node: sp.Basic) -> sp.Basic:
         if node.is_Float:
             return exact(float(node))
+        if isinstance(node, sp.Indexed):
+            return sp.Symbol(str(node).replace(", ", "]["))
         if isinstance(node, sp.re | sp.conjugate | sp.UnevaluatedExpr):
             return node.args[0]
         return sp.S.Zero if isinstance(node, sp.im) else node

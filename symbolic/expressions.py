@@ -1,18 +1,20 @@
 """What users give as an expression or a constraint, checked and put in the model's own symbols."""
 
 import numbers
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import sympy as sp
 
-from feasym.symbolic.algebra import exact, normalise, substitute, symbols_in
-from feasym.symbolic.errors import ModelError, located, shorten
+from feasym.symbolic.algebra import exact, normalise, static, substitute, symbols_in, tables_in
+from feasym.symbolic.errors import ModelError, choice, located, shorten
 from feasym.symbolic.parsing import Scope, parse
-from feasym.symbolic.printing import require_printable, to_text
+from feasym.symbolic.polygons import outside
+from feasym.symbolic.printing import require_printable, to_text, to_value
 
 Expression = sp.Expr | float | str
+FORMS = ("pointwise", "barrier", "soft")
 
 
 def adopt(value: object, scope: Scope) -> Any:
@@ -20,7 +22,9 @@ def adopt(value: object, scope: Scope) -> Any:
     if isinstance(value, str):
         result = parse(value, scope)
     elif isinstance(value, sp.Basic) and not value.is_Matrix:
-        require_printable(value := normalise(value))
+        require_printable(value := normalise(static(value, scope.tables)))
+        if unknown := tables_in(value) - scope.tables:
+            raise ModelError(f'unknown function "{min(unknown)}"; declare it in [tables], or use a plain symbol.')
         result = substitute(value, {symbol: scope.find(symbol.name) for symbol in symbols_in(value)})
     elif isinstance(value, numbers.Rational) and not isinstance(value, bool):
         return sp.Rational(int(value.numerator), int(value.denominator))
@@ -42,13 +46,21 @@ def expression(value: object, scope: Scope) -> sp.Expr:
 
 @dataclass(frozen=True)
 class Constraint:
-    """A named, closed relation."""
+    """A named, closed relation. With a `form` of its own, an MPC imposes it that way whatever its other rows are."""
 
     name: str
     relation: Any
+    form: str | None = None
+    rate: sp.Expr | None = None
+    weight: sp.Expr | None = None
 
     @classmethod
-    def of(cls, name: str, value: object, scope: Scope) -> "Constraint":
+    def of(cls, name: str, value: object, scope: Scope, number: Callable[[sp.Expr], float] = float) -> "Constraint":
+        """From a relation, or from the long form: a mapping with `expr` or a polygon, and more."""
+        if isinstance(value, Constraint):
+            value = {"expr": value.relation, "form": value.form, "rate": value.rate, "weight": value.weight}
+        if isinstance(value, Mapping):
+            return cls._long_form(name, value, scope, number)
         if isinstance(value, bool) or value is sp.true or value is sp.false:
             raise ModelError(
                 f"the constraint is already {value}; write an equality as sympy.Eq(a, b), "
@@ -57,6 +69,33 @@ class Constraint:
         constraint = cls(name, adopt(value, scope))
         _rows(constraint.relation)
         return constraint
+
+    @classmethod
+    def _long_form(
+        cls, name: str, given: Mapping[Any, Any], scope: Scope, number: Callable[[sp.Expr], float]
+    ) -> "Constraint":
+        keys = {key: value for key, value in given.items() if value is not None}
+        for key in keys:
+            choice(key, ("expr", "polygon", "point", "form", "rate", "weight"))
+        if keys.keys() & {"expr", "polygon", "point"} not in ({"expr"}, {"polygon", "point"}):
+            raise ModelError("the long form needs either expr, or a polygon and the point that keeps out of it.")
+        if "polygon" in keys:
+            if not all(
+                isinstance(pair, Collection) and not isinstance(pair, str) for pair in (keys["point"], *keys["polygon"])
+            ):
+                raise ModelError('a polygon is a list of pairs, and its point is a pair such as ["x", "y"].')
+            point, *vertices = ([expression(v, scope) for v in pair] for pair in (keys["point"], *keys["polygon"]))
+            keys["expr"] = outside(point, vertices, number)
+        rate, weight = (expression(keys[key], scope) if key in keys else None for key in ("rate", "weight"))
+        form = keys.get("form", "barrier" if rate is not None else "soft" if weight is not None else None)
+        return cls(name, cls.of(name, keys["expr"], scope).relation, form and choice(form, FORMS), rate, weight)
+
+    def table(self, declared: Collection[str]) -> Any:
+        """What a model file holds for it."""
+        numbers = {
+            key: to_value(getattr(self, key), declared) for key in ("rate", "weight") if getattr(self, key) is not None
+        }
+        return {"expr": self.text(declared), "form": self.form} | numbers if self.form else self.text(declared)
 
     @property
     def rows(self) -> list[tuple[sp.Expr, Any]]:
@@ -72,7 +111,9 @@ class Constraint:
         return to_text(self.relation, declared)
 
 
-def constraints(given: object, scope: Scope, place: str, stem: str) -> tuple[Constraint, ...]:
+def constraints(
+    given: object, scope: Scope, place: str, stem: str, number: Callable[[sp.Expr], float] = float
+) -> tuple[Constraint, ...]:
     """One relation, a list or a mapping from names. Unnamed ones are numbered after `stem`."""
     if isinstance(given, Mapping):
         named = [(str(name), value) for name, value in given.items()]
@@ -84,7 +125,7 @@ def constraints(given: object, scope: Scope, place: str, stem: str) -> tuple[Con
         with located(f"{place} {name}"):
             if name in result:
                 raise ModelError("two constraints have this name; rename one.")
-            result[name] = Constraint.of(name, value.relation if isinstance(value, Constraint) else value, scope)
+            result[name] = Constraint.of(name, value, scope, number)
     return tuple(result.values())
 
 

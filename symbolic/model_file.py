@@ -10,17 +10,18 @@ from typing import Any
 import sympy as sp
 import tomli_w
 
+from feasym.symbolic.declarations import grouped, overridden
 from feasym.symbolic.errors import ModelError, located
 from feasym.symbolic.expressions import Expression
 from feasym.symbolic.mpc import MPC
 from feasym.symbolic.network import Network
-from feasym.symbolic.plant import Plant, overridden
+from feasym.symbolic.plant import VARIABLES, Plant
 from feasym.symbolic.printing import to_text, to_value
 from feasym.symbolic.problem import Cost, Problem
 from feasym.symbolic.schema import FORMAT, validated
 
 MAX_FILE_BYTES = 8 * 2**20
-_PLANT_TABLES = ("parameters", "states", "inputs", "disturbances", "definitions", "dynamics")
+_PLANT_TABLES = ("parameters", *VARIABLES, "tables", "definitions", "dynamics")
 
 
 def read(path: Path, parameters: Mapping[str, Expression] | None = None) -> Problem:
@@ -45,10 +46,12 @@ def loads(text: str, parameters: Mapping[str, Expression] | None = None) -> Prob
             f"it is not valid TOML: {error}; put expressions in straight quotes and write decimals with a point."
         ) from None
     tables = validated(document)
-    tables["parameters"] = overridden(tables.get("parameters", {}), parameters or {})
+    signals = {name: value for name, value in (parameters or {}).items() if name in tables.get("signals", {})}
+    others = {name: value for name, value in (parameters or {}).items() if name not in signals}
+    tables["parameters"] = overridden(tables.get("parameters", {}), others)
     plant = Plant(**{name: tables.get(name, {}) for name in _PLANT_TABLES}, **tables.get("time", {}))
     return Problem(
-        plant,
+        plant.with_parameters(**signals),
         Cost(**tables.get("cost", {})),
         tables.get("constraints", {}),
         MPC(**tables["mpc"]) if "mpc" in tables else None,
@@ -70,16 +73,16 @@ def dumps(problem: Problem) -> str:
 
     kind = None if plant.kind == "continuous" else plant.kind
     tables = {
-        "parameters": written(plant.parameters),
+        "parameters": grouped(written(plant.parameters)),
         **{
-            table: {variable.name: variable.form(declared) for variable in getattr(plant, table)}
-            for table in ("states", "inputs", "disturbances")
+            table: {variable.name: variable.form(declared) for variable in getattr(plant, table)} for table in VARIABLES
         },
+        "tables": {name: table.form(declared) for name, table in plant.tables.items()},
         "definitions": written(plant.definitions, to_text),
-        "dynamics": written(plant.dynamics, to_text),
+        "dynamics": written({x: f for i, (x, f) in enumerate(plant.dynamics.items()) if i not in plant.held}, to_text),
         "time": written({"kind": kind} | {key: getattr(plant, key) for key in ("order", "step", "method", "substeps")}),
         "cost": written({key: value for key, value in vars(problem.cost).items() if value != 0}, to_text),
-        "constraints": {constraint.name: constraint.text(declared) for constraint in problem.constraints},
+        "constraints": {constraint.name: constraint.table(declared) for constraint in problem.constraints},
         "setpoint": written(dict(problem.setpoint)),
         "bases": {
             key: basis if isinstance(basis, int) else [to_text(feature, declared) for feature in basis]

@@ -8,17 +8,17 @@ from typing import Any
 
 import sympy as sp
 
-from feasym.symbolic.algebra import symbols_in
+from feasym.symbolic.algebra import normalise, static, symbols_in, tables_in
 from feasym.symbolic.errors import ModelError, choice, located, whole_number
-from feasym.symbolic.expressions import Constraint, Expression, expression
+from feasym.symbolic.expressions import FORMS, Constraint, Expression, expression
 from feasym.symbolic.parsing import Scope
 from feasym.symbolic.plant import Plant
 from feasym.symbolic.printing import to_value
 
-FORMS = ("pointwise", "barrier", "soft")
 MAX_HORIZON = 1000
+MAX_BETWEEN = 63
 INVARIANT = ("invariant",)
-_NUMBERS = ("horizon", "steps", "rate", "weight")
+_NUMBERS = ("horizon", "steps", "rate", "weight", "between")
 
 
 @dataclass(frozen=True, repr=False)
@@ -31,6 +31,7 @@ class MPC:
     rows: a barrier row at "each" step, or only the "last".
     constraints: what the MPC imposes in place of the problem's constraints.
     terminal: inequalities or equalities on the last predicted state, or "invariant" to have a set computed.
+    between: how many evenly spaced instants inside each step are constrained too.
     """
 
     horizon: Any
@@ -42,6 +43,7 @@ class MPC:
     constraints: Any = None
     weight: Any = None
     terminal: Any = ()
+    between: Any = 0
 
     def __post_init__(self) -> None:
         implied = "barrier" if self.rate is not None else "soft" if self.weight is not None else "pointwise"
@@ -50,6 +52,7 @@ class MPC:
         self._convert("constraints", lambda given: None if given is None else _texts(given))
         self._convert("terminal", _terminal)
         self._convert("horizon", lambda value: _number(value, lambda n: whole_number(n, 1, MAX_HORIZON)))
+        self._convert("between", lambda value: _number(value, lambda n: whole_number(n, 0, MAX_BETWEEN)))
         most = self.horizon if isinstance(self.horizon, int) else MAX_HORIZON
         for key, check in (("steps", lambda n: whole_number(n, 1, most)), ("rate", _rate), ("weight", _weight)):
             if getattr(self, key) is not None:
@@ -100,7 +103,9 @@ class MPC:
 
 
 def _own_scope(value: object) -> Scope:
-    return Scope.of(symbols_in(value) if isinstance(value, sp.Basic) else ())
+    if not isinstance(value, sp.Basic):
+        return Scope.of(())
+    return Scope.of(symbols_in(value := normalise(static(value))), tables=tables_in(value))
 
 
 def _number(value: Expression, check: Callable[[Any], float]) -> float | str:

@@ -62,10 +62,11 @@ class Scope:
 
     symbols: dict[str, sp.Symbol]
     listing: str = ""
+    tables: frozenset[str] = frozenset()
 
     @classmethod
-    def of(cls, symbols: Iterable[sp.Symbol], listing: str = "") -> "Scope":
-        return cls({fold(symbol.name): symbol for symbol in symbols}, listing)
+    def of(cls, symbols: Iterable[sp.Symbol], listing: str = "", tables: Iterable[str] = ()) -> "Scope":
+        return cls({fold(symbol.name): symbol for symbol in symbols}, listing, frozenset(tables))
 
     def find(self, name: str) -> sp.Symbol:
         if fold(name) not in self.symbols:
@@ -133,7 +134,7 @@ def _stand_ins(text: str) -> tuple[str, list[str | sp.Rational]]:
             source.append(("**" if token["raised"] else "") + leaf(number))
         elif token["space"]:
             source.append(" ")
-        elif set(word) <= set("+-*/%()<>=!,"):
+        elif set(word) <= set("+-*/%()[]<>=!,"):
             source.append(word)
         else:
             raise _unreadable(text)
@@ -166,6 +167,8 @@ class _Builder:
                 return power(self.value(node.left, depth), self.value(node.right, depth))
             case ast.BinOp(op=ast.Mod()):
                 return self.call("mod", [node.left, node.right], depth)
+            case ast.Subscript():
+                return self.scope.find(self.element(node))
             case ast.Call(func=ast.Name(id=stand_in), keywords=[]):
                 return self.call(self.leaves[int(stand_in[1:])], node.args, depth)
             case ast.Compare():
@@ -185,6 +188,15 @@ class _Builder:
         if fold(leaf) not in self.scope.symbols and leaf in CONSTANTS:
             return CONSTANTS[leaf]
         return self.scope.find(leaf)
+
+    def element(self, node: ast.expr) -> str:
+        """The name that `k` or `k[2]` spells."""
+        match node:
+            case ast.Name(id=stand_in) if isinstance(name := self.leaves[int(stand_in[1:])], str):
+                return name
+            case ast.Subscript(slice=ast.Name(id=stand_in)):
+                return f"{self.element(node.value)}[{self.leaves[int(stand_in[1:])]}]"
+        raise _UnsupportedError
 
     def value(self, node: ast.expr, depth: int) -> sp.Expr:
         result = self.build(node, depth)
@@ -221,10 +233,20 @@ class _Builder:
     def call(self, name: str | sp.Rational, arguments: list[ast.expr], depth: int) -> sp.Expr:
         if not isinstance(name, str):
             raise _UnsupportedError
+        if fold(name) in self.scope.tables:
+            if len(arguments) != 1:
+                raise ModelError(f"the table {name} takes one argument; write {name}(s).")
+            return sp.Function(fold(name))(self.value(arguments[0], depth))
+        if name == "prev" and len(arguments) == 1:
+            if fold(previous := f"prev({self.element(arguments[0])})") not in self.scope.symbols:
+                raise ModelError(
+                    f"{shorten(previous)} cannot stand here; it takes an input, in a cost or a constraint."
+                )
+            return self.scope.find(previous)
         if name.lower() not in FUNCTIONS:
             if fold(name) in self.scope.symbols:
                 raise ModelError(f'"{name}" is not a function; for a product write {name}*(...).')
-            raise ModelError(f'unknown function "{shorten(name)}"{suggestion(name, FUNCTIONS)}.')
+            raise ModelError(f'unknown function "{shorten(name)}"{suggestion(name, [*FUNCTIONS, *self.scope.tables])}.')
         values = [self.value(argument, depth) for argument in arguments]
         if any(value.is_number and not abs(value.evalf()) < 1e308 for value in values if value.is_finite):
             raise ModelError(f"an argument of {name} is out of range; use one that fits a 64-bit float.")

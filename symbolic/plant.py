@@ -1,7 +1,7 @@
 """The plant: what moves, what drives it, and how it is sampled."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from types import MappingProxyType
@@ -10,10 +10,14 @@ from typing import Any
 import numpy as np
 import sympy as sp
 from numpy.typing import NDArray
+from sympy.core.function import AppliedUndef
 
-from feasym.symbolic.algebra import TIME, degree, nodes, substitute, symbols_in
+from feasym.symbolic.algebra import TIME, degree, nodes, prev, rewrite, substitute, symbols_in
+from feasym.symbolic.declarations import Table, declare, in_order, overridden, real
 from feasym.symbolic.errors import ModelError, choice, located, shorten, suggestion, whole_number
 from feasym.symbolic.expressions import Expression, expression
+from feasym.symbolic.latex import plant_latex
+from feasym.symbolic.lookup import LookUp
 from feasym.symbolic.parsing import Scope, fold
 from feasym.symbolic.variables import Variable, as_symbol
 
@@ -21,7 +25,7 @@ KINDS = ("continuous", "discrete", "caputo")
 METHODS = ("euler", "rk4", "exact")
 MAX_SUBSTEPS = 1024
 
-Table = Mapping[Any, Any]
+VARIABLES = ("states", "inputs", "disturbances", "signals")
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -30,11 +34,14 @@ class Plant:
 
     The arguments are the tables of a model file. Keys are SymPy symbols or names; values are numbers,
     SymPy expressions or their text. A state's range is the window that maps draw, not a constraint.
+    A state named prev(u) holds the last value of the input u, and has no equation. A rate limit adds one.
     """
 
     states: tuple[Variable, ...]
     inputs: tuple[Variable, ...]
     disturbances: tuple[Variable, ...]
+    signals: tuple[Variable, ...]
+    tables: Mapping[str, LookUp]
     dynamics: Mapping[sp.Symbol, sp.Expr]
     parameters: Mapping[sp.Symbol, sp.Expr]
     definitions: Mapping[sp.Symbol, sp.Expr]
@@ -58,23 +65,39 @@ class Plant:
         parameters: Table | None = None,
         definitions: Table | None = None,
         disturbances: Table | None = None,
+        signals: Table | None = None,
+        tables: Table | None = None,
     ) -> None:
-        tables = _declare(
-            parameters=parameters, states=states, inputs=inputs, disturbances=disturbances, definitions=definitions
+        given = declare(
+            parameters=parameters,
+            states=states,
+            inputs=inputs,
+            disturbances=disturbances,
+            signals=signals,
+            definitions=definitions,
+            tables=tables,
         )
-        if not tables["states"]:
+        if not given["states"]:
             raise ModelError("[states]: there are none; add one with its window, such as x = [-1, 1].")
         fields = self.__dict__
-        fields["parameters"] = _in_order("parameters", tables["parameters"], [])
-        for table in ("states", "inputs", "disturbances"):
-            fields[table] = tuple(self._variable(symbol, given, table) for symbol, given in tables[table].items())
+        fields["parameters"] = in_order("parameters", given["parameters"], [])
+        for table in VARIABLES:
+            fields[table] = tuple(self._variable(symbol, form, table) for symbol, form in given[table].items())
+        fields["states"] += tuple(self.memories([u.symbol for u in self.inputs if u.rate]))
+        fields["tables"] = MappingProxyType(
+            {fold(key.name): self._table(key, form) for key, form in given["tables"].items()}
+        )
         variables = [*self.x, *self.u, *self.w, *self.p]
-        fields["definitions"] = _in_order("definitions", tables["definitions"], [TIME, *variables])
-        fields["dynamics"] = self._equations(dynamics)
+        fields["definitions"] = in_order(
+            "definitions", given["definitions"], [TIME, *variables], frozenset(self.tables)
+        )
         with located("[time] kind"):
             fields["kind"] = choice(kind, KINDS)
+        fields["dynamics"] = self._equations(dynamics)
         self._set_order(order)
         self._set_sampling(step, method, substeps)
+        if self.held and (self.kind == "caputo" or self.dt is None):
+            raise ModelError("[time]: a rate limit or prev() needs a discrete plant, or a continuous one with a step.")
 
     @property
     def x(self) -> tuple[sp.Symbol, ...]:
@@ -90,7 +113,23 @@ class Plant:
 
     @property
     def p(self) -> tuple[sp.Symbol, ...]:
-        return tuple(self.parameters)
+        """The parameters, then the signals, which stand at their nominal values unless a run says otherwise."""
+        return (*self.parameters, *(signal.symbol for signal in self.signals))
+
+    @cached_property
+    def held(self) -> dict[int, int]:
+        """For each state prev(u), by its index, the index of the input that it holds."""
+        inputs = {fold(prev(u).name): index for index, u in enumerate(self.u)}
+        return {index: inputs[fold(x.name)] for index, x in enumerate(self.x) if fold(x.name) in inputs}
+
+    def memories(self, inputs: Iterable[sp.Symbol]) -> list[Variable]:
+        """The states prev(u) that these inputs still lack."""
+        names, wanted = {state.name for state in self.states}, set(inputs)
+        return [
+            Variable(prev(u.symbol), *((u.low, u.high) if 0 < high - low < math.inf else (-sp.S.One, sp.S.One)), u.unit)
+            for u, (low, high) in zip(self.inputs, self.bounds, strict=True)
+            if u.symbol in wanted and prev(u.symbol).name not in names
+        ]
 
     @cached_property
     def f(self) -> tuple[sp.Expr, ...]:
@@ -102,16 +141,20 @@ class Plant:
     @cached_property
     def scope(self) -> Scope:
         listing = f"The states are {_names(self.x)}" + (f" and the inputs are {_names(self.u)}." if self.u else ".")
-        return Scope.of([TIME, *self.p, *self.x, *self.u, *self.w, *self.definitions], listing)
+        return Scope.of([TIME, *self.p, *self.x, *self.u, *self.w, *self.definitions], listing, self.tables)
 
     @cached_property
     def values(self) -> dict[sp.Symbol, sp.Expr]:
-        """Each parameter's exact value."""
+        """The exact value of each parameter and signal."""
+        return self._parameter_values | {s.symbol: substitute(s.usual, self._parameter_values) for s in self.signals}
+
+    @cached_property
+    def _parameter_values(self) -> dict[sp.Symbol, sp.Expr]:
         values: dict[sp.Symbol, sp.Expr] = {}
         for symbol, given in self.parameters.items():
             with located(f"[parameters] {symbol}"):
                 values[symbol] = substitute(given, values)
-                _real(values[symbol])
+                real(values[symbol])
         return values
 
     @cached_property
@@ -132,9 +175,7 @@ class Plant:
     @property
     def nominal(self) -> NDArray[np.float64]:
         """Each disturbance's nominal value."""
-        return np.array(
-            [self.number((w.low + w.high) / 2 if w.nominal is None else w.nominal) for w in self.disturbances]
-        )
+        return np.array([self.number(w.usual) for w in self.disturbances])
 
     @property
     def dt(self) -> float | None:
@@ -149,8 +190,8 @@ class Plant:
         return self.degree(*self.f) <= 1 and not self.uses_time(*self.f)
 
     def expand(self, value: sp.Basic) -> Any:
-        """`value` with the definitions written out."""
-        return substitute(value, self._expanded)
+        """`value` with the definitions and the tables written out."""
+        return self._looked_up(substitute(value, self._expanded))
 
     def bind(self, value: sp.Basic) -> Any:
         """`value` with the definitions written out and the parameters put in."""
@@ -158,7 +199,7 @@ class Plant:
 
     def number(self, value: Expression) -> float:
         """A number, or an expression of parameters, as a float."""
-        return _real(substitute(expression(value, self._constants), self.values))
+        return real(substitute(expression(value, self._constants), self._parameter_values))
 
     def ranges(self, variables: tuple[Variable, ...]) -> NDArray[np.float64]:
         return np.array([[self.number(v.low), self.number(v.high)] for v in variables]).reshape(-1, 2)
@@ -181,13 +222,18 @@ class Plant:
         """A copy with other arguments."""
         declared = self.scope.symbols
         arguments = {name: getattr(self, name) for name in self.__dataclass_fields__}
-        for table in ("states", "inputs", "disturbances"):
+        for table in VARIABLES:
             arguments[table] = {variable.symbol: variable.form(declared) for variable in arguments[table]}
         return Plant(**arguments | changes)
 
     def with_parameters(self, /, **values: Expression) -> "Plant":
-        """A copy with other values of its parameters. Those derived from them follow."""
-        return self.replace(parameters=overridden(self.parameters, values)) if values else self
+        """A copy with other values of parameters, or nominal values of signals. Derived parameters follow."""
+        signals = {signal.name: signal.form(self.scope.symbols) for signal in self.signals}
+        for name in values.keys() & signals.keys():
+            form = signals[name] if isinstance(signals[name], dict) else {"range": signals[name]}
+            signals[name] = form | {"nominal": values[name]}
+        parameters = overridden(self.parameters, {name: value for name, value in values.items() if name not in signals})
+        return self.replace(parameters=parameters, signals=signals) if values else self
 
     def __hash__(self) -> int:
         return hash((self.states, self.inputs, tuple(self.dynamics.values())))
@@ -196,12 +242,19 @@ class Plant:
         state = {name: getattr(self, name) for name in self.__dataclass_fields__}
         return _restore, ({key: dict(v) if isinstance(v, Mapping) else v for key, v in state.items()},)
 
+    def _latex(self, _: Any = None) -> str:
+        """What `sympy.latex` gives."""
+        return plant_latex(self)
+
+    def _repr_latex_(self) -> str:
+        return f"$${self._latex()}$$"
+
     def __repr__(self) -> str:
         return f"Plant({self.kind}, states=[{_names(self.x)}], inputs=[{_names(self.u)}])"
 
     @cached_property
     def _constants(self) -> Scope:
-        return Scope.of(self.p, "Only numbers and parameters may stand here.")
+        return Scope.of(self.parameters, "Only numbers and parameters may stand here.")
 
     @cached_property
     def _expanded(self) -> dict[sp.Symbol, sp.Expr]:
@@ -211,8 +264,24 @@ class Plant:
                 expanded[symbol] = substitute(value, expanded)
         return expanded
 
+    def _table(self, name: sp.Symbol, given: Any) -> LookUp:
+        with located(f"[tables] {name}"):
+            if not name.name.isidentifier():
+                raise ModelError("a table is called by its name; use letters, digits and underscores.")
+            return LookUp.of(given, self._constants, self.number)
+
+    def _looked_up(self, value: sp.Basic) -> Any:
+        def rule(node: sp.Basic) -> sp.Basic:
+            return (
+                self.tables[node.name].at(node.args[0])
+                if isinstance(node, AppliedUndef) and node.name in self.tables
+                else node
+            )
+
+        return rewrite(value, rule) if self.tables else value
+
     def _variable(self, symbol: sp.Symbol, given: Any, table: str) -> Variable:
-        self.values  # noqa: B018 (a bad parameter is reported under its own name)
+        self._parameter_values  # noqa: B018 (a bad parameter is reported under its own name)
         with located(f"[{table}] {symbol}"):
             variable = Variable.of(symbol, given, table, self._constants)
             low, high = self.number(variable.low), self.number(variable.high)
@@ -220,10 +289,12 @@ class Plant:
                 raise ModelError(f"the range [{low:g}, {high:g}] is reversed; put the lower end first.")
             if low == high and (table == "states" or math.isinf(low)):
                 raise ModelError(f"the range [{low:g}, {high:g}] is empty; widen it.")
-            if table != "inputs" and math.isinf(high - low):
+            if table != "inputs" and math.isinf(high - low) and (table != "signals" or variable.nominal is None):
                 raise ModelError(f"the range [{low:g}, {high:g}] must be finite; only inputs may be unbounded.")
             if variable.nominal is not None and not low <= self.number(variable.nominal) <= high:
                 raise ModelError(f"the nominal value must lie in [{low:g}, {high:g}].")
+            if variable.rate and not self.number(variable.rate[0]) <= 0 <= self.number(variable.rate[1]):
+                raise ModelError("the rate must let the input stay as it is; give a pair such as [-0.1, 0.1].")
         return variable
 
     def _equations(self, dynamics: Table | None) -> Mapping[sp.Symbol, sp.Expr]:
@@ -232,10 +303,17 @@ class Plant:
         if not isinstance(dynamics, Mapping):
             raise ModelError("[dynamics]: it must map each state to its equation, such as {x: -x + u}.")
         found = {}
+        memories = {self.x[state]: self.u[held] for state, held in self.held.items()}
         for key, value in dynamics.items():
             with located(f"[dynamics] {key}"):
                 state = self.x[self.index(key, self.states, "state")]
                 found[state] = self.finite(expression(value, self.scope))
+                if self.kind != "discrete" and symbols_in(self.expand(found[state])) & memories.keys():
+                    raise ModelError(
+                        "prev() cannot stand in the dynamics of a continuous plant; add a state for the lag."
+                    )
+        # Between samples a memory stands still. The step map then sets it to the input.
+        found |= {state: u if self.kind == "discrete" else sp.S.Zero for state, u in memories.items()}
         if missing := [state for state in self.x if state not in found]:
             raise ModelError(
                 f'[dynamics]: there is no equation for {_names(missing)}; add a line {missing[0]} = "...".'
@@ -279,59 +357,10 @@ class Plant:
                     raise ModelError('it needs method = "rk4" or "euler"; set one or remove the key.')
 
 
-def overridden(parameters: Table, values: Mapping[str, Expression]) -> dict[Any, Any]:
-    """`parameters` with new values for some of its names."""
-    keys = {fold(as_symbol(key).name): key for key in parameters}
-    for name in values:
-        if fold(name) not in keys:
-            known = f"The parameters are {', '.join(keys)}." if keys else "The model has none."
-            raise ModelError(f'[parameters]: there is no "{shorten(name)}" to set{suggestion(name, keys)}. {known}')
-    return dict(parameters) | {keys[fold(name)]: value for name, value in values.items()}
-
-
 def _restore(state: dict[str, Any]) -> Plant:
     plant = object.__new__(Plant)
     plant.__dict__.update({key: MappingProxyType(v) if isinstance(v, dict) else v for key, v in state.items()})
     return plant
-
-
-def _declare(**tables: Table | None) -> dict[str, dict[sp.Symbol, Any]]:
-    """The tables with symbols as keys, each name declared once."""
-    homes: dict[str, str] = {}
-    declared: dict[str, dict[sp.Symbol, Any]] = {}
-    for table, entries in tables.items():
-        if not isinstance(entries, Mapping | None):
-            raise ModelError(f"[{table}]: it must map each symbol to its range or value, such as {{x: (-1, 1)}}.")
-        declared[table] = {}
-        for key, value in (entries or {}).items():
-            with located(f"[{table}]"):
-                symbol = as_symbol(key)
-            if fold(symbol.name) in homes:
-                raise ModelError(f"[{table}] {symbol}: [{homes[fold(symbol.name)]}] has that name too; rename one.")
-            homes[fold(symbol.name)] = table
-            declared[table][symbol] = value
-    return declared
-
-
-def _in_order(table: str, entries: dict[sp.Symbol, Any], known: list[sp.Symbol]) -> Mapping[sp.Symbol, sp.Expr]:
-    """Entries that may each use the ones above."""
-    scope = Scope.of(known, f"A line of [{table}] may use the lines above it, but not those below.")
-    done = {}
-    for symbol, value in entries.items():
-        with located(f"[{table}] {symbol}"):
-            done[symbol] = expression(value, scope)
-        scope.symbols[fold(symbol.name)] = symbol
-    return MappingProxyType(done)
-
-
-def _real(value: sp.Expr) -> float:
-    try:
-        number = float(value)
-    except (TypeError, OverflowError):
-        number = math.nan
-    if math.isnan(number):
-        raise ModelError(f"{shorten(value)} is not a real number; change it.")
-    return number
 
 
 def _names(symbols: Any) -> str:

@@ -6,6 +6,7 @@ from decimal import Decimal
 from typing import Any
 
 import sympy as sp
+from sympy.core.function import AppliedUndef
 from sympy.printing.precedence import PRECEDENCE
 from sympy.printing.str import StrPrinter
 
@@ -36,6 +37,7 @@ def require_printable(expression: sp.Basic) -> None:
         plain = node.is_Symbol or node.is_Add or node.is_Mul or node.is_Pow or node.is_Relational
         number = (node.is_Number and node is not sp.nan) or node in (sp.pi, sp.E, sp.true, sp.false)
         logic = isinstance(node, sp.Piecewise | sp.And | sp.Or | sp.Not | sp.ITE | sp.Tuple)
+        plain |= isinstance(node, AppliedUndef)  # a table
         if not (plain or number or logic or FUNCTIONS.get(type(node).__name__.lower()) is type(node)):
             raise ModelError(f"{shorten(node)} is not a real operation that feasym knows; write it another way.")
 
@@ -58,7 +60,8 @@ class _Printer(StrPrinter):  # type: ignore[misc]
     def special(self, node: sp.Basic) -> str | None:
         """The text of a node that SymPy would print in a way that is not ours."""
         if node.is_Symbol:
-            plain = re.fullmatch(NAME, node.name) and node.name.isidentifier() and node.name not in KEYWORDS
+            spelt = re.fullmatch(rf"({NAME})(?:\[(?:0|[1-9][0-9]*)\])*|prev\(({NAME})\)", node.name)
+            plain = spelt and (stem := spelt[1] or spelt[2]).isidentifier() and stem not in KEYWORDS
             return node.name if plain else f"`{node.name}`"
         if node.is_Float or (node.is_Rational and not node.is_Integer and _is_float(node)):
             return repr(float(node))

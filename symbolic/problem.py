@@ -1,5 +1,6 @@
 """A plant with its cost, its constraints and its MPC."""
 
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -8,11 +9,14 @@ import sympy as sp
 
 from feasym.symbolic import expressions
 from feasym.symbolic.algebra import symbols_in
+from feasym.symbolic.declarations import Table
 from feasym.symbolic.errors import ModelError, choice, located, shorten, whole_number
 from feasym.symbolic.expressions import Constraint, Expression, expression
+from feasym.symbolic.latex import problem_latex
 from feasym.symbolic.mpc import MPC
 from feasym.symbolic.network import Network, bound
-from feasym.symbolic.plant import Plant, Table
+from feasym.symbolic.parsing import fold
+from feasym.symbolic.plant import Plant
 from feasym.symbolic.rows import virtual_rows
 from feasym.symbolic.variables import as_symbol
 
@@ -79,12 +83,12 @@ class Problem:
             raise ModelError(f"[network]: got {shorten(repr(network))}, but it must be a feasym.Network.")
         if parameters:
             plant = plant.replace(parameters=dict(plant.parameters) | {as_symbol(k): v for k, v in parameters.items()})
+        cost, constraints = cost if isinstance(cost, Cost) else Cost(cost), () if constraints is None else constraints
+        plant = _with_memories(plant, cost, constraints, mpc)
         self.__dict__.update(
             plant=plant,
-            cost=_cost(cost if isinstance(cost, Cost) else Cost(cost), plant),
-            constraints=expressions.constraints(
-                () if constraints is None else constraints, plant.scope, "[constraints]", "constraint"
-            ),
+            cost=_cost(cost, plant),
+            constraints=expressions.constraints(constraints, plant.scope, "[constraints]", "constraint", plant.number),
             mpc=mpc,
             setpoint=_setpoint(setpoint or {}, plant),
             bases=_bases(bases or Bases(), plant),
@@ -104,6 +108,13 @@ class Problem:
         """A copy with other values of its parameters."""
         return self.replace(plant=self.plant.with_parameters(**values)) if values else self
 
+    def _latex(self, _: Any = None) -> str:
+        """What `sympy.latex` gives."""
+        return problem_latex(self)
+
+    def _repr_latex_(self) -> str:
+        return f"$${self._latex()}$$"
+
     def __repr__(self) -> str:
         constraints = ", ".join(constraint.name for constraint in self.constraints)
         return f"Problem({self.name!r}, {self.plant!r}, constraints=[{constraints}], mpc={self.mpc!r})"
@@ -115,6 +126,27 @@ def require_problem(problem: object) -> Problem:
             f"got {shorten(repr(problem))}, but this needs a feasym.Problem, such as feasym.load(...) gives."
         )
     return problem
+
+
+def _with_memories(plant: Plant, *given: Any) -> Plant:
+    """The plant with a state prev(u) for each input whose last value the cost or a constraint uses."""
+    texts, parts = [], list(given)
+    for part in parts:
+        if isinstance(part, Cost | Constraint | MPC | Mapping | list | tuple):
+            parts += (
+                part if isinstance(part, list | tuple) else (part if isinstance(part, Mapping) else vars(part)).values()
+            )
+        else:
+            texts += (
+                [s.name for s in symbols_in(part)] if isinstance(part, sp.Basic) else [part] * isinstance(part, str)
+            )
+    used = {fold(name) for text in texts for name in re.findall(r"\bprev\s*\(\s*`?([^`()]+?)`?\s*\)", text)}
+    added = plant.memories(u for u in plant.u if fold(u.name) in used) if used else []
+    return (
+        plant.replace(states={v.symbol: v.form(plant.scope.symbols) for v in (*plant.states, *added)})
+        if added
+        else plant
+    )
 
 
 def _cost(cost: Cost, plant: Plant) -> Cost:

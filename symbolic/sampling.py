@@ -75,12 +75,17 @@ class HoldMatrix(sp.MatrixExpr):  # type: ignore[misc]
 
 def step_map(plant: Any, method: str, substeps: int) -> tuple[list[sp.Expr], dict[sp.Symbol, sp.Expr]]:
     """The next state in SymPy, and the intermediate values that it names, in order."""
+    after, stages = _flow(plant, method, substeps)
+    return [plant.u[plant.held[index]] if index in plant.held else value for index, value in enumerate(after)], stages
+
+
+def _flow(plant: Any, method: str, substeps: int) -> tuple[list[sp.Expr], dict[sp.Symbol, sp.Expr]]:
     x, stages = sp.Matrix(plant.x), {}
     if method == "discrete":
         return list(plant.f), {}
     if method == "exact":
         a = sp.ImmutableMatrix(plant.f).jacobian(x)
-        numbers = np.array([plant.number(entry) for entry in a]).reshape(a.shape)
+        numbers = np.array([float(plant.bind(entry)) for entry in a]).reshape(a.shape)
         if a.free_symbols or plant.step.free_symbols:  # parameters may make the plant 256 times faster
             reach = max(float(np.linalg.norm(numbers)) * plant.dt, 1.0) / HOLD_REACH
             hold = HoldMatrix(a, plant.step, math.ceil(math.log2(reach)) + 8).as_explicit()

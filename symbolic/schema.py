@@ -47,6 +47,30 @@ class State(Range):
     periodic: bool = False
 
 
+class Input(Range):
+    rate: Value | list[Value] | None = None
+
+
+class LookUpTable(Table):
+    x: list[Value] | str
+    y: list[Value] | str
+    kind: str = "linear"
+
+
+class ConstraintTable(Table):
+    expr: str | None = None
+    polygon: list[list[Value]] | None = None
+    point: list[str] | None = None
+    form: str | None = None
+    rate: Value | None = None
+    weight: Value | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _short_form(cls, given: Any) -> Any:
+        return given if isinstance(given, dict) else {"expr": given}
+
+
 class Disturbance(Range):
     nominal: Value | None = None
 
@@ -79,6 +103,7 @@ class MPCTable(Table):
     constraints: Lines | None = None
     weight: Value | None = None
     terminal: Lines = []
+    between: Value = 0
 
 
 class TriggerTable(Table):
@@ -109,15 +134,17 @@ class NetworkTable(Table):
 class ModelFile(Table):
     format: int = FORMAT
     name: str = ""
-    parameters: dict[str, Value] = {}
+    parameters: dict[str, Value | list[Any]] = {}
     states: dict[str, State]
-    inputs: dict[str, Range] = {}
+    inputs: dict[str, Input] = {}
     disturbances: dict[str, Disturbance] = {}
+    signals: dict[str, Disturbance] = {}
+    tables: dict[str, LookUpTable] = {}
     definitions: dict[str, Value] = {}
     dynamics: dict[str, Value] = {}
     time: Time | None = None
     cost: CostTable | None = None
-    constraints: dict[str, str] = {}
+    constraints: dict[str, ConstraintTable] = {}
     setpoint: dict[str, Value] = {}
     bases: BasesTable | None = None
     mpc: MPCTable | None = None

@@ -1,11 +1,13 @@
-"""A state, an input or a disturbance, with its range."""
+"""A state, an input, a disturbance or a signal, with its range."""
 
+import numbers
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import sympy as sp
 
+from feasym.symbolic.algebra import static
 from feasym.symbolic.errors import ModelError, shorten, suggestion
 from feasym.symbolic.expressions import expression
 from feasym.symbolic.parsing import Scope
@@ -13,7 +15,8 @@ from feasym.symbolic.printing import to_value
 
 LONG_FORM = {
     "states": ("range", "unit", "periodic"),
-    "inputs": ("range", "unit"),
+    "inputs": ("range", "unit", "rate"),
+    "signals": ("range", "unit", "nominal"),
     "disturbances": ("range", "unit", "nominal"),
 }
 
@@ -28,6 +31,7 @@ class Variable:
     unit: str = ""
     periodic: bool = False
     nominal: sp.Expr | None = None
+    rate: tuple[sp.Expr, sp.Expr] | None = None
 
     @classmethod
     def of(cls, symbol: sp.Symbol, given: Any, table: str, scope: Scope) -> "Variable":
@@ -37,16 +41,29 @@ class Variable:
             if key not in LONG_FORM[table]:
                 known = LONG_FORM[table]
                 raise ModelError(f'unknown key "{key}"{suggestion(str(key), known)}. The keys are {", ".join(known)}.')
-        ends = form.get("range")
-        if isinstance(ends, str) or not isinstance(ends, Collection) or len(ends) != 2:
-            raise ModelError(f"got {shorten(ends)}, but the range must be a pair such as [0, 10].")
-        low, high = (expression(end, scope) for end in ends)
+        low, high = _pair(form.get("range"), "range", scope)
+        rate = form.get("rate")
+        if isinstance(rate, str | numbers.Real | sp.Expr):
+            rate = -expression(rate, scope), rate
         nominal = None if form.get("nominal") is None else expression(form["nominal"], scope)
-        return cls(symbol, low, high, str(form.get("unit", "")), bool(form.get("periodic", False)), nominal)
+        return cls(
+            symbol,
+            low,
+            high,
+            str(form.get("unit", "")),
+            bool(form.get("periodic", False)),
+            nominal,
+            None if rate is None else _pair(rate, "rate", scope),
+        )
 
     @property
     def name(self) -> str:
         return str(self.symbol.name)
+
+    @property
+    def usual(self) -> sp.Expr:
+        """The nominal value, which is the midpoint unless given."""
+        return (self.low + self.high) / 2 if self.nominal is None else self.nominal
 
     @property
     def title(self) -> str:
@@ -58,11 +75,21 @@ class Variable:
         more: dict[str, Any] = {key: getattr(self, key) for key in ("unit", "periodic") if getattr(self, key)}
         if self.nominal is not None:
             more["nominal"] = to_value(self.nominal, declared)
+        if self.rate is not None:
+            more["rate"] = [to_value(end, declared) for end in self.rate]
         return {"range": ends} | more if more else ends
 
 
+def _pair(ends: Any, what: str, scope: Scope) -> tuple[sp.Expr, sp.Expr]:
+    if isinstance(ends, str) or not isinstance(ends, Collection) or len(ends) != 2:
+        raise ModelError(f"got {shorten(ends)}, but the {what} must be a pair such as [-1, 1].")
+    low, high = ends
+    return expression(low, scope), expression(high, scope)
+
+
 def as_symbol(key: object) -> sp.Symbol:
-    symbol = sp.Symbol(key) if isinstance(key, str) else key
+    symbol = sp.Symbol(str(key)) if isinstance(key, str | sp.Indexed) else key
+    symbol = static(symbol) if isinstance(symbol, sp.Basic) and not symbol.is_Symbol else symbol
     if not isinstance(symbol, sp.Symbol) or not symbol.name.strip() or "`" in symbol.name:
         raise ModelError(f'"{shorten(key)}" cannot name a variable; use a SymPy symbol or a name without a backtick.')
     return symbol

@@ -1,5 +1,6 @@
 """The `feasym` command. Each command imports the heavy libraries only when it runs."""
 
+import os
 import sys
 from pkgutil import iter_modules, resolve_name
 from typing import Annotated, NoReturn
@@ -9,6 +10,8 @@ import typer
 from feasym import __version__
 from feasym._cli import commands, models
 from feasym.symbolic.errors import ModelError, SolverError
+
+_INTERRUPTED = 130
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -42,6 +45,11 @@ def main() -> None:
     """Exit status: 0 done, 1 the solver failed, 2 bad input, 130 interrupted."""
     try:
         app(prog_name="feasym")
+    except SystemExit as stop:
+        if stop.code == _INTERRUPTED:  # do not wait for threads that are deep in compiled code
+            sys.stdout.flush()
+            os._exit(_INTERRUPTED)
+        raise
     except ModelError as error:
         _fail(str(error), 2)
     except MemoryError:

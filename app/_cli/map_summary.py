@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from feasym._cli.output import table
 from feasym.solvers.core.arrays import Floats, describe
 from feasym.solvers.feasibility.result import FeasibilityMap, Label
+from feasym.solvers.feasibility.shares import Share, shares
 from feasym.symbolic.problem import Problem
 
 if TYPE_CHECKING:
@@ -13,9 +14,21 @@ if TYPE_CHECKING:
     from feasym.solvers.feasibility.largest.tuning import Tuning
 
 
+_NOTES = {
+    "observed": "endless labels are observed, not proven.",
+    "clipped": "runs asked for inputs beyond the bounds, which were cut to them.",
+    "between": "endless runs break a constraint between two samples; --between constrains those instants too.",
+}
+
+
 def in_force(problem: Problem) -> list[str]:
     plant = problem.plant
     bounds = [f"{low:g} <= {name} <= {high:g}" for name, (low, high) in zip(plant.u, plant.bounds, strict=True)]
+    bounds += [
+        f"{plant.number(u.rate[0]):g} <= {u.name} - prev({u.name}) <= {plant.number(u.rate[1]):g}"
+        for u in plant.inputs
+        if u.rate
+    ]
     values = describe(plant.p, map(float, plant.values.values()))
     return [
         "Constraints in force (a state's window is not one):",
@@ -52,15 +65,12 @@ def summarise(regions: Sequence[FeasibilityMap], asked: Sequence[Floats]) -> tup
         *table([["", *(key if key == "unknown" else key.upper() for key in columns)], *rows]),
     ]
     for facts in maps:
-        notes = [
-            *([f"{facts['observed']} endless labels are observed, not proven."] if facts["observed"] else []),
-            *(
-                [f"{facts['clipped']} runs asked for inputs beyond the bounds, which were cut to them."]
-                if facts["clipped"]
-                else []
-            ),
-            *facts["explanations"],
+        notes = [f"{facts[key]} {text}" for key, text in _NOTES.items() if facts[key]]
+        notes += [
+            f"The {key.upper()} fills {Share(*share)} of the window (95% interval)."
+            for key, share in facts["shares"].items()
         ]
+        notes += facts["explanations"]
         lines += [f"{facts['controller']}: {note}" if len(maps) > 1 else note for note in notes]
     constraints = {constraint.name: constraint.text() for constraint in problem.constraints}
     return lines, {"model": problem.name, "constraints": constraints, "maps": maps}
@@ -95,6 +105,8 @@ def _facts(region: FeasibilityMap, asked: Sequence[Floats]) -> dict[str, Any]:
         "unknown": counts[Label.UNKNOWN],
         "observed": int(((region.labels == Label.ENDLESS) & ~region.proven).sum()),
         "clipped": int(region.clipped.sum()),
+        "between": 0 if region.between is None else int((region.between & (region.labels == Label.ENDLESS)).sum()),
+        "shares": shares(region) if region.grid is None else {},
         "labels": {label.name.lower(): count for label, count in counts.items()},
         "explanations": [str(region.explain(state)) for state in asked],
     }

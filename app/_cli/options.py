@@ -25,7 +25,7 @@ Format = Annotated[str, typer.Option("--format", metavar="png|svg|pdf", help="Th
 Json = Annotated[bool, typer.Option("--json", help="Print the summary as one JSON object.")]
 Csv = Annotated[bool, typer.Option("--csv", help="Write a CSV table too.")]
 GridCounts = Annotated[str | None, text_option("N[,N...]", "Nodes for each free state.  [default: 101]", "--grid")]
-At = Annotated[list[str] | None, text_option("STATE=VALUE", "Fix a state, for a slice.", "--at")]
+At = Annotated[list[str] | None, text_option("STATE=VALUE", "Fix a state, for a slice, or set a signal.", "--at")]
 
 Horizon = Annotated[str | None, text_option("N", "The MPC's horizon.")]
 Form = Annotated[str | None, text_option("pointwise|barrier|soft", "The form of the MPC's constraints.")]
@@ -35,6 +35,9 @@ Rows = Annotated[str | None, text_option("each|last", "A barrier row at each ste
 Weight = Annotated[str | None, text_option("NUMBER", "The price of a unit of soft violation.")]
 Terminal = Annotated[list[str] | None, text_option("RELATION", "A constraint on the last predicted state.")]
 Constraints = Annotated[list[str] | None, text_option("RELATION", "What the MPC imposes in place of the constraints.")]
+Between = Annotated[str | None, text_option("N", "Constrain this many instants inside each step too.")]
+Target = Annotated[list[str] | None, text_option("RELATION", "Map where this set is reached safely.")]
+Duration = Annotated[str | None, text_option("TIME", "Map what is safe for this long, or reaches the target in time.")]
 Policy = Annotated[list[str] | None, text_option("EXPRESSION", "A feedback law in place of the MPC, one an input.")]
 Fallback = Annotated[list[str] | None, text_option("EXPRESSION", "The law to apply where the MPC has no solution.")]
 TruePlant = Annotated[
@@ -47,7 +50,11 @@ DEFAULT_OUT = Path("results")
 
 def items(text: str) -> list[str]:
     """A list split at the commas outside brackets."""
-    return [item.strip() for item in re.split(r",(?![^()]*\))", text.strip().strip("[]")) if item.strip()]
+    return [
+        item.strip()
+        for item in re.split(r",(?![^()]*\)|[^\[\]]*\])", re.sub(r"^\[(.*)\]$", r"\1", text.strip()))
+        if item.strip()
+    ]
 
 
 def assignments(given: Iterable[str] | None, option: str) -> dict[str, str]:
@@ -63,7 +70,8 @@ def assignments(given: Iterable[str] | None, option: str) -> dict[str, str]:
 def load(model: str, settings: list[str] | None) -> "Problem":
     from feasym import models
 
-    return models.load(model, **assignments(settings, "--set"))
+    values: dict[str, Any] = assignments(settings, "--set")
+    return models.load(model, **{name: items(v) if v.startswith("[") else v for name, v in values.items()})
 
 
 def numbers(text: str, problem: "Problem", option: str) -> list[float]:
@@ -91,7 +99,7 @@ def mpc_with(problem: "Problem", **given: Any) -> "MPC":
     from feasym.symbolic.mpc import MPC
 
     changes = {key: value for key, value in given.items() if value is not None}
-    for key in changes.keys() & {"horizon", "steps", "rate", "weight"}:
+    for key in changes.keys() & {"horizon", "steps", "rate", "weight", "between"}:
         with located(f"--{key}"):
             changes[key] = problem.plant.number(changes[key])
     if problem.mpc is None and "horizon" not in changes:
@@ -100,7 +108,7 @@ def mpc_with(problem: "Problem", **given: Any) -> "MPC":
 
 
 def controller_with(problem: "Problem", policy: list[str] | None, fallback: list[str] | None, **keys: Any) -> Any:
-    from feasym.solvers.feasibility.running import controller
+    from feasym.solvers.feasibility.running_controller import controller
 
     if policy and (clash := [key for key, value in keys.items() if value is not None]):
         raise ModelError(f"--{clash[0]} sets the MPC, which --policy replaces; leave one of the two out.")

@@ -32,6 +32,7 @@ MEANINGS = dict(
 )
 _LARGEST = {Label.INFEASIBLE: "lost under any controller", Label.ENDLESS: "some controller is safe for ever"}
 _SLICES = 6
+_BETWEEN: dict[str, Any] = {"marker": "o", "markersize": 4, "markeredgewidth": 0, "color": "#FFB48A", "linestyle": ""}
 _OUTLINE_NODES = 301
 _OUTLINE: dict[str, Any] = {"color": "#D55E00", "linewidth": 1.6}
 _RUN: dict[str, Any] = {"color": "black", "linewidth": 1.1, "marker": "o", "markersize": 4, "markerfacecolor": "white"}
@@ -78,12 +79,16 @@ def draw(
         ax.set_title(
             wrapped(f"{'' if common else panel.region.caption}\n{where}".strip(), size[0] + 0.5), fontsize="medium"
         )
+        lines |= _draw_between(panel, ax)
         if largest is not None:
             lines |= _draw_outline(largest, panel, ax)
         for run in _runs(panel, trajectories):
             lines |= _draw_run(run, panel, ax)
 
     meanings = MEANINGS if regions[0].closed_loop else MEANINGS | {Label.INITIAL: "feasible now (IFR), not followed"}
+    if goal := regions[0].setup.goal:
+        meanings = meanings | {Label.ENDLESS: "reaches the target safely" if goal.target else "safe for the duration"}
+        meanings |= {Label.INITIAL: "lost, or does not reach it"} if goal.target else {}
     if all(hasattr(region, "safe_set") for region in regions):
         meanings = MEANINGS | _LARGEST
     present = [label for label in reversed(Label) if any((panel.labels == label).any() for panel in panels)]
@@ -152,6 +157,21 @@ def _draw_outline(largest: "LargestEFR", panel: Panel, ax: Axes) -> dict[str, An
         lines, inside = [lines[0], np.array(limits[1])], np.array([inside, inside])
     ax.contour(*lines, inside, [0.5], colors=_OUTLINE["color"], linewidths=_OUTLINE["linewidth"])
     return {"edge of the largest EFR": _OUTLINE}
+
+
+def _draw_between(panel: Panel, ax: Axes) -> dict[str, Any]:
+    """Dots on the endless nodes whose runs break a constraint between two samples."""
+    region = panel.region
+    if (
+        region.between is None
+        or not (flagged := np.flatnonzero(region.between & (region.labels == Label.ENDLESS))).size
+    ):
+        return {}
+    states = region.columns(flagged)
+    here = states[:, (list(panel.fixed.values()) == states[list(panel.fixed)].T).all(1)]
+    x, y = np.vstack([here[list(panel.shown)], np.zeros(here.shape[1])])[:2]
+    ax.plot(x, y, rasterized=True, **_BETWEEN | {"markersize": 1.5})
+    return {"breaks one between samples": _BETWEEN} if len(x) else {}
 
 
 def _edges(nodes: Floats) -> tuple[float, float]:

@@ -10,7 +10,8 @@ from feasym.codegen.lowering import lower
 from feasym.codegen.targets.native import point_function
 from feasym.solvers.consensus.kernels import Wiring
 from feasym.solvers.core.arrays import Floats
-from feasym.solvers.core.caputo import order_of, steps_in
+from feasym.solvers.core.caputo import order_of
+from feasym.solvers.core.goal import steps_in
 from feasym.solvers.core.model import lowered
 from feasym.symbolic.consensus import follower_cost, network_of
 from feasym.symbolic.errors import ModelError

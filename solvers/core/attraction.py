@@ -9,9 +9,9 @@ from feasym.solvers.core.controller import Memory, Status
 from feasym.solvers.core.loop import ClosedLoop
 from feasym.solvers.core.tolerance import TOLERANCE
 
-SLOW = 1e-3  # scaled motion in one step, below which a run is probed
+SLOW = 3e-3  # scaled motion in one step, below which a run is probed
 _NUDGE = 1e-6
-_WIDEST = 0.1  # the probes' scaled distance from the fixed point
+_WIDEST = 0.15  # the probes' scaled distance from the fixed point
 
 
 def attracted(loop: ClosedLoop, states: Floats, memory: Memory) -> tuple[Mask, Mask]:

@@ -17,6 +17,7 @@ from feasym.codegen.jit import call, jit
 from feasym.codegen.targets.native import point_function
 from feasym.solvers.core.arrays import Floats
 from feasym.solvers.core.controller import Status
+from feasym.solvers.core.goal import steps_in
 from feasym.solvers.core.loop import ClosedLoop
 from feasym.solvers.core.model import Model
 from feasym.solvers.core.tolerance import TOLERANCE
@@ -80,10 +81,6 @@ class Stepper(NamedTuple):
 
 def order_of(model: Model) -> float:
     return 1.0 if model.plant.order is None else model.plant.number(model.plant.order)
-
-
-def steps_in(duration: float, h: float) -> int:
-    return math.ceil(min(duration / h, 1e18) * (1 - 1e-12))
 
 
 def escape_size(model: Model, starts: Floats) -> float:

@@ -89,7 +89,11 @@ def fixed_states(plant: Plant, at: Mapping[Any, Any] | None) -> dict[int, float]
     with located("at"):
         if not isinstance(at, Mapping | None):
             raise ModelError(f'got {shorten(at)}, but it must map states to values, such as {{"theta": 0}}.')
-        fixed = {plant.index(key, plant.states, "state"): plant.number(value) for key, value in (at or {}).items()}
+        fixed = {
+            plant.index(key, plant.states, "state"): plant.number(value)
+            for key, value in (at or {}).items()
+            if str(value) != "free"
+        }
         if not all(map(math.isfinite, fixed.values())):
             raise ModelError("a state is fixed at infinity; give a finite value.")
     return fixed

@@ -1,22 +1,12 @@
 """Multilinear interpolation on a rectilinear grid, for use inside compiled loops."""
 
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from feasym.codegen.jit import jit
+from feasym.codegen.jit import jit, lean
 from feasym.solvers.core.arrays import Floats, Ints, Mask
-
-F = TypeVar("F", bound=Callable[..., Any])
-
-
-def lean(function: F) -> F:
-    """`jit` for a function that allocates nothing: inlined, and with no counting of references to its arrays."""
-    compiled: Any = jit(function)
-    compiled.targetoptions.update(_nrt=False, forceinline=True, no_cfunc_wrapper=True)
-    return compiled  # type: ignore[no-any-return]
 
 
 class Mesh(NamedTuple):

@@ -1,15 +1,18 @@
 """A controller on the true plant: the one step that maps and simulations both take."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from feasym.solvers.core.arrays import Floats, Ints, as_columns
+from feasym.solvers.core.arrays import Floats, Ints, Mask, as_columns
+from feasym.solvers.core.between import between_check
 from feasym.solvers.core.controller import Action, Controller, Memory, Outlook
-from feasym.solvers.core.model import Model
+from feasym.solvers.core.goal import Goal
+from feasym.solvers.core.model import Kernel, Model
+from feasym.solvers.core.signals import Signals
 from feasym.symbolic.errors import ModelError, choice, located, shorten
 from feasym.symbolic.plant import Plant
 from feasym.symbolic.problem import Problem
@@ -19,22 +22,43 @@ Disturbance = Floats | Callable[..., Any]
 
 @dataclass(frozen=True)
 class ClosedLoop:
-    """`model` is the true plant. `foresee` tells what is certain about runs, given their states and memory."""
+    """`model` is the true plant. `foresee` tells what is certain about runs, given their states and memory.
+
+    `coasting` gives each run's input, and whether the controller keeps to it while the constraints hold.
+    """
 
     model: Model
     controller: Controller
     disturbance: Disturbance
     foresee: Callable[[Floats, Memory], Outlook] | None = None
+    goal: Goal = field(default_factory=Goal)
+    signals: Signals | None = None
+    coasting: Callable[[Memory], tuple[Floats, Mask]] | None = None
+
+    @cached_property
+    def distance(self) -> Kernel | None:
+        """The scaled rows of the goal's target."""
+        return self.model.kernel(self.goal.distance(self.model)) if self.goal.target else None
+
+    @cached_property
+    def breaks_between(self) -> Callable[[Floats, Floats, Floats], Mask] | None:
+        return between_check(self.model)
+
+    def look_ahead(self, time: float) -> None:
+        """Show the controller the signals from this time on."""
+        if self.signals is not None and hasattr(self.controller, "preview"):
+            signals, step = self.signals, self.model.plant.dt or 0.0
+            self.controller.preview(lambda count: signals(time + step * np.arange(count)))
 
     @cached_property
     def autonomous(self) -> bool:
         """Whether the same state always leads to the same next one."""
         plant = self.model.plant
-        return not callable(self.disturbance) and not plant.uses_time(*plant.f)
+        return not callable(self.disturbance) and self.signals is None and not plant.uses_time(*plant.f)
 
     def prepared(self) -> "ClosedLoop":
         """The loop with the graphs that a rollout needs already built, so that it can run beside other threads."""
-        _ = self.autonomous, self.model.step, self.model.excess, self.model.growth
+        _ = self.autonomous, self.model.step, self.model.excess, self.model.growth, self.distance
         return self
 
     def first_status(self, states: Floats) -> Ints:
@@ -51,15 +75,20 @@ class ClosedLoop:
         return Action(np.clip(action.inputs, low, high), action.status, action.memory, beyond.any(0) | action.clipped)
 
     def surroundings(self, states: Floats, steps: Ints | int) -> tuple[Floats, Floats | float]:
-        """The disturbance and the time, as kernels take them."""
+        """The disturbances with any signals, and the time, as kernels take them."""
         if self.autonomous and self.model.timeless:
             return np.asarray(self.disturbance), 0.0
         times = np.broadcast_to(steps * self.model.dt, states.shape[1])
         return self.disturbances(states, times), times
 
     def disturbances(self, states: Floats, times: Floats) -> Floats:
-        if not callable(self.disturbance):
-            return self.disturbance
+        values = self._called(states, times) if callable(self.disturbance) else self.disturbance
+        if self.signals is None:
+            return values
+        return np.vstack([np.broadcast_to(values.T, (len(times), len(values))).T, self.signals(times)])
+
+    def _called(self, states: Floats, times: Floats) -> Floats:
+        assert callable(self.disturbance)
         values = np.empty((len(self.model.nominal), states.shape[1]))
         for time in np.unique(times):
             now = times == time
@@ -80,22 +109,24 @@ def true_problem(problem: Problem, plant: Plant | Problem | None) -> Problem:
     with located("plant"):
         if not isinstance(true, Plant):
             raise ModelError(f"got {shorten(repr(plant))}, but it must be a feasym.Plant or Problem.")
-        for table in ("states", "inputs"):
+        declared = {symbol.name for symbol in (*true.p, *true.definitions, *true.w, *true.x)} | true.tables.keys()
+        # The cost and the constraints may use names that only the model declares.
+        inherited: dict[str, Any] = {}
+        for table in ("parameters", "definitions", "tables"):
+            inherited[table] = dict(getattr(true, table)) | {
+                k: v for k, v in getattr(model, table).items() if str(k) not in declared
+            }
+        for table, extra in (("signals", model.signals), ("states", [model.states[index] for index in model.held])):
+            variables = [*getattr(true, table), *(v for v in extra if v.name not in declared)]
+            inherited[table] = {variable.symbol: variable.form() for variable in variables}
+        true = true.replace(**inherited, step=model.dt if true.step is None and model.step else true.step)
+        for table in ("states", "inputs", "signals"):
             names, wanted = (", ".join(v.name for v in getattr(each, table)) for each in (true, model))
             if names != wanted:
                 raise ModelError(f"its {table} are {names}, but they must be the model's, in order: {wanted}.")
         if None not in (true.step, model.step) and true.dt != model.dt:
             raise ModelError(f"its step is {true.dt:g} and the model's is {model.dt:g}; make them equal.")
-        # The cost and the constraints may use names that only the model declares.
-        declared = {symbol.name for symbol in (*true.p, *true.definitions, *true.w)}
-        inherited = {
-            table: dict(getattr(true, table))
-            | {k: v for k, v in getattr(model, table).items() if k.name not in declared}
-            for table in ("parameters", "definitions")
-        }
-        return problem.replace(
-            plant=true.replace(**inherited, step=model.dt if true.step is None and model.step else true.step), mpc=None
-        )
+        return problem.replace(plant=true, mpc=None)
 
 
 def checked_disturbance(given: Any, plant: Plant) -> Disturbance:

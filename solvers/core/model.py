@@ -16,7 +16,7 @@ from feasym.solvers.core.substeps import accurate_substeps
 from feasym.solvers.core.tolerance import Scales
 from feasym.symbolic.errors import ModelError
 from feasym.symbolic.problem import Problem
-from feasym.symbolic.rows import limits
+from feasym.symbolic.rows import Limit, limits
 from feasym.symbolic.sampling import advance, hold_matrix
 
 Kernel = Callable[..., Floats]
@@ -52,17 +52,35 @@ class Model:
             self._lowered[key] = lower(map(self.plant.expand, key), self._bindings)
         return ca.SX(self._lowered[key])
 
+    def lower_limits(self, limits: Iterable[Limit]) -> ca.SX:
+        """Each limit's h, at its own instant within the step."""
+        limits = list(limits)
+        rows = self.lower(limit.h for limit in limits)
+        state, reached = self.x, 0.0
+        for instant in sorted({limit.instant for limit in limits} - {0.0}):
+            # An Euler step is a straight line. Other methods go on from the instant before.
+            state = self.flow(self.x, instant) if self.sampling == ("euler", 1) else self.flow(state, instant - reached)
+            those, reached = [index for index, limit in enumerate(limits) if limit.instant == instant], instant
+            rows[those] = self.function(rows[those])(state, self.u, self.w, self.p, self.t)
+        return rows
+
     def function(self, *outputs: ca.SX) -> ca.Function:
         """The outputs as a function of (x, u, w, p, t)."""
         return ca.Function("model", [self.x, self.u, self.w, self.p, self.t], [ca.densify(out) for out in outputs])
 
     def kernel(self, output: ca.SX, *, compiled: bool = False) -> Kernel:
-        """A column as a function (x, u, w, t) of batches. All but x may be left out."""
+        """A column as a function (x, u, w, t) of batches. All but x may be left out.
+
+        Rows of w past the disturbances are the values of the signals.
+        """
         target = import_module(f"feasym.codegen.targets.{'native' if compiled else 'numpy'}")
         evaluate, idle = target.column_kernel(self.function(output)), np.clip(0.0, *self.bounds.T)
 
         def kernel(x: Floats, u: Floats = idle, w: Floats = self.nominal, t: float | Floats = 0.0) -> Floats:
-            return evaluate(x, u, w, self.values, np.asarray(t)[None])
+            values = self.values
+            if len(w) > (count := len(self.nominal)):
+                values = np.concatenate([np.multiply.outer(values[: count - len(w)], np.ones(w.shape[1:])), w[count:]])
+            return evaluate(x, u, w[:count], values, np.asarray(t)[None])
 
         return kernel
 
@@ -103,18 +121,27 @@ class Model:
     @cached_property
     def substep(self) -> ca.SX:
         """The step map is this, applied `sampling[1]` times."""
-        method = self.sampling[0]
-        if method == "discrete":
+        if self.sampling[0] == "discrete":
             return self.f
-        if method == "exact":
-            (jacobian,) = self.at(self.window[:, 0], np.clip(0.0, *self.bounds.T), ca.jacobian(self.f, self.x))
-            return self.x + ca.mtimes(ca.sparsify(ca.DM(hold_matrix(jacobian, self.dt))), self.f)
-        f = self.function(self.f)
+        state = self.flow(self.x, 1 / self.sampling[1])
+        for index, held in self.plant.held.items():
+            state[index] = self.u[held]
+        return state
+
+    def flow(self, state: ca.SX, share: float) -> ca.SX:
+        """Where a continuous plant goes from `state` in that share of a step."""
+        (method, substeps), f = self.sampling, self.function(self.f)
 
         def derivative(t: Any, x: Any) -> Any:
             return f(x, self.u, self.w, self.p, t)
 
-        return advance(method, 1, derivative, self.t, self.x, self._substep_time)
+        if method == "exact":
+            (jacobian,) = self.at(self.window[:, 0], np.clip(0.0, *self.bounds.T), ca.jacobian(self.f, self.x))
+            return state + ca.mtimes(
+                ca.sparsify(ca.DM(hold_matrix(jacobian, share * self.dt))), derivative(self.t, state)
+            )
+        count = math.ceil(share * substeps - 1e-9)
+        return advance(method, count, derivative, self.t, state, self._substep_time * round(share * substeps, 14))
 
     @cached_property
     def _substep_time(self) -> ca.SX:

@@ -60,10 +60,22 @@ def formulas(given: Any, plant: Plant) -> tuple[sp.Expr, ...]:
     return policy
 
 
+class FormulaPolicy(Policy):
+    """Formulas of the states, which may follow the signals."""
+
+    def __init__(self, model: Model, policy: tuple[sp.Expr, ...]) -> None:
+        inputs = model.lower(policy)
+        kernel, self.nominal = model.kernel(inputs), model.nominal
+        self.surroundings = self.nominal
+        graph = ca.Function("policy", [model.x], [ca.substitute(inputs, model.p, ca.SX(ca.DM(model.values)))])
+        super().__init__(lambda states: kernel(states, w=self.surroundings), graph)
+
+    def preview(self, ahead: Callable[[int], Floats]) -> None:
+        self.surroundings = np.append(self.nominal, ahead(1))
+
+
 def formula_policy(model: Model, policy: tuple[sp.Expr, ...]) -> Policy:
-    inputs = model.lower(policy)
-    graph = ca.Function("policy", [model.x], [ca.substitute(inputs, model.p, ca.SX(ca.DM(model.values)))])
-    return Policy(model.kernel(inputs), graph)
+    return FormulaPolicy(model, policy)
 
 
 def function_policy(model: Model, function: Callable[[Floats], Any]) -> Policy:

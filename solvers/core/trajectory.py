@@ -1,13 +1,13 @@
 """Closed-loop runs, recorded step by step."""
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from feasym.solvers.core.arrays import Floats
-from feasym.solvers.core.controller import Status
+from feasym.solvers.core.controller import Action, Status
+from feasym.solvers.core.goal import steps_in
 from feasym.solvers.core.loop import ClosedLoop
 from feasym.solvers.core.tolerance import TOLERANCE
 from feasym.symbolic.errors import ModelError, SolverError
@@ -77,7 +77,7 @@ class Record:
 def run_sampled(loop: ClosedLoop, starts: Floats, duration: float) -> Record:
     """Inputs are held over each step, and the stage cost is paid once a step."""
     model = loop.model
-    steps = math.ceil(duration / model.dt * (1 - 1e-12))
+    steps = steps_in(duration, model.dt)
     if (steps + 1) * starts.shape[1] * (len(starts) + len(model.bounds)) > MAX_RECORDED:
         raise ModelError(f"duration: {steps:,} steps of {starts.shape[1]:,} runs are too many to keep; shorten it.")
     x = model.wrapped(starts)
@@ -92,6 +92,7 @@ def run_sampled(loop: ClosedLoop, starts: Floats, duration: float) -> Record:
         note_violations(model.excess(x, w=w, t=t)[model.on_state], step)
         if step == steps:
             break
+        loop.look_ahead(record.t[step])
         action = loop.act(x, memory)
         going = action.status == Status.SOLVED
         if not model.on_state.all():
@@ -109,6 +110,16 @@ def run_sampled(loop: ClosedLoop, starts: Floats, duration: float) -> Record:
     return record
 
 
+def _actions(loop: ClosedLoop, states: Floats, times: Floats) -> Action:
+    if loop.signals is None:
+        return loop.act(states, loop.controller.start(len(times)))
+    actions = []
+    for time, state in zip(times, states.T, strict=True):
+        loop.look_ahead(time)
+        actions.append(loop.act(state[:, None], loop.controller.start(1)))
+    return Action(*(np.hstack([getattr(action, key) for action in actions]) for key in vars(actions[0])))
+
+
 def run_continuous(loop: ClosedLoop, starts: Floats, duration: float) -> Record:
     """For a plant with no sampling time: the feedback acts at every instant, and the stage cost is integrated."""
     from scipy.integrate import solve_ivp  # slow to import, and sampled plants never need it
@@ -119,6 +130,7 @@ def run_continuous(loop: ClosedLoop, starts: Floats, duration: float) -> Record:
 
     def rates(t: float, y: Floats) -> Floats:
         x = model.wrapped(y[:-1, None])
+        loop.look_ahead(t)
         u, w = loop.act(x, memory).inputs, loop.disturbances(x, np.array([t]))
         slope = np.vstack([f(x, u, w, t), model.stage(x, u, w, t)])[:, 0]
         if (
@@ -139,7 +151,7 @@ def run_continuous(loop: ClosedLoop, starts: Floats, duration: float) -> Record:
             except SolverError as error:  # run again up to the last sample before that
                 end = float(times[times < min(error.diagnostics, end)].max(initial=0.0))
         x, reached = model.wrapped(y[:-1]), times[: y.shape[1]]
-        action = loop.act(x, loop.controller.start(len(reached)))
+        action = _actions(loop, x, reached)
         broken = (model.excess(x, action.inputs, loop.disturbances(x, reached), reached) > TOLERANCE).any(0)
         record.x[run, : len(reached)], record.u[run, : len(reached)], record.cost[run] = x.T, action.inputs.T, y[-1, -1]
         record.violated_at[run], record.clipped[run] = np.argmax(broken) if broken.any() else -1, np.any(action.clipped)

@@ -10,9 +10,11 @@ from feasym.solvers.core.arrays import Floats, as_state, describe
 from feasym.solvers.core.controller import Status
 from feasym.solvers.core.grid import fixed_states
 from feasym.solvers.core.loop import ClosedLoop
-from feasym.solvers.core.rollout import MINIMUM_STEPS, STEP_BUDGET, Fate, follow
+from feasym.solvers.core.rollout import follow
+from feasym.solvers.core.runs import Fate
 from feasym.solvers.core.tolerance import TOLERANCE
 from feasym.solvers.core.trajectory import Trajectory, run_sampled
+from feasym.solvers.core.trend import MINIMUM_STEPS, STEP_BUDGET
 from feasym.solvers.feasibility.labelling import label
 from feasym.solvers.feasibility.obstacle import find_obstacle, why_no_input
 from feasym.solvers.feasibility.result import FeasibilityMap, Label
@@ -25,6 +27,9 @@ _ENDINGS = {
     Fate.INVARIANT: "by step {step} the run is in a set that it cannot leave",
     Fate.ATTRACTED: "by step {step} the run is settling near {state} (observed, not proven)",
     Fate.SURVIVED: "the run kept the constraints for {step} steps and no longer closes on any (observed, not proven)",
+    Fate.REACHED: "the run reaches the target safely at step {step}",
+    Fate.LASTED: "the run is safe for the whole duration",
+    Fate.NOT_REACHED: "the run is safe, but at step {step} ({state}) it has not reached the target",
     Fate.NOT_FOLLOWED: "the controller has a solution, and the closed loop was not followed",
 }
 
@@ -67,6 +72,7 @@ def explain(region: FeasibilityMap, given: Any) -> Explanation:
             reason = f"{lost}at step {step} ({describe(plant.x, last)}){', where' if lost else ''} {reason}"
 
     text = f"{describe(plant.x, state[:, 0])} is {facts['label'].name.lower()}: {reason}."
+    text += " It breaks a constraint between two samples." * bool(ends.between[0])
     action = loop.act(state, loop.controller.start(1))
     if labelled.ifr[0] and action.status[0] == Status.SOLVED and plant.inputs:
         plan = getattr(loop.controller, "plan", lambda *_: None)(state[:, 0], action.memory)
@@ -82,7 +88,11 @@ def whole_state(plant: Plant, at: Mapping[Any, Any], given: Any) -> Floats:
     free = [symbol for index, symbol in enumerate(plant.x) if index not in fixed]
     if fixed and not isinstance(given, Mapping) and np.size(given) == len(free):
         given = dict(zip(free, np.ravel(given).tolist(), strict=True))
-    return as_state(dict(at) | dict(given) if isinstance(given, Mapping) else given, plant, "state")
+    return as_state(
+        {plant.x[i]: value for i, value in fixed.items()} | dict(given) if isinstance(given, Mapping) else given,
+        plant,
+        "state",
+    )
 
 
 def run_from(region: FeasibilityMap, given: Any) -> Trajectory:

@@ -8,14 +8,16 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from feasym.solvers.core.arrays import Floats, as_states
+from feasym.solvers.core.arrays import Floats
 from feasym.solvers.core.grid import MAX_NODES, Grid, fixed_states
+from feasym.solvers.core.memories import completed, resting, sliced
 from feasym.solvers.feasibility.chunks import MapJob
 from feasym.solvers.feasibility.labelling import Labelled
 from feasym.solvers.feasibility.result import FeasibilityMap
 from feasym.solvers.feasibility.setup import Setup
 from feasym.symbolic.errors import ModelError, located, whole_number
 from feasym.symbolic.plant import Plant
+from feasym.symbolic.problem import Problem, require_problem
 
 
 class Store(Protocol):
@@ -27,14 +29,18 @@ class Store(Protocol):
 
 
 def chosen_states(
-    plant: Plant, grid: Any, at: Mapping[Any, Any] | None, points: Any, samples: Any = None
-) -> Grid | Floats:
-    """A grid, or an array with one state a row."""
-    if points is not None and (at or samples is not None):
-        raise ModelError(f"{'at' if at else 'samples'}: points give every state already; leave one of the two out.")
-    if points is not None:
-        return as_states(points, plant, "points").reshape(-1, len(plant.states)).copy()
-    return Grid.over(plant, grid, at) if samples is None else _quasi_random(plant, samples, at)
+    problem: Problem, grid: Any, at: Any, points: Any, samples: Any = None
+) -> tuple[Problem, Grid | Floats]:
+    """The problem with the signals that `at` sets, and a grid or an array with one state a row."""
+    problem, fixed = sliced(require_problem(problem), at, grid)
+    if points is None:
+        plant = problem.plant
+        return problem, Grid.over(plant, grid, fixed) if samples is None else _quasi_random(plant, samples, fixed)
+    if samples is not None or fixed_states(problem.plant, fixed) != resting(problem):
+        raise ModelError(
+            f"{'at' if samples is None else 'samples'}: points give every state already; leave one of the two out."
+        )
+    return problem, completed(points, problem, "points").reshape(-1, len(problem.plant.states)).copy()
 
 
 def solve_map(
@@ -92,5 +98,6 @@ def feasibility_map(
     **surroundings: Any,
 ) -> FeasibilityMap:
     """The map with no progress bar, executor or checkpoint, for other solvers."""
+    problem, states = chosen_states(problem, grid, at, points)
     setup = Setup.of(problem, controller, **surroundings)
-    return solve_map(setup, chosen_states(problem.plant, grid, at, points), closed_loop=closed_loop)
+    return solve_map(setup, states, closed_loop=closed_loop)

@@ -1,6 +1,6 @@
 """The labels of a map, and the map itself."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import TYPE_CHECKING, Any
 
@@ -37,6 +37,7 @@ class FeasibilityMap:
     proven: the label rests on more than search.
     lost_at: the step, counted from 0, at which a constraint is broken or the controller has no solution; else -1.
     clipped: on this run the controller asked for an input beyond its bounds, which was cut to them.
+    between: this run breaks a constraint between two samples. Labels go by the samples alone.
     """
 
     setup: Setup
@@ -48,6 +49,7 @@ class FeasibilityMap:
     proven: Mask
     lost_at: Ints
     clipped: Mask
+    between: Mask | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         for value in vars(self).values():

@@ -1,17 +1,20 @@
 """What a map or a simulation is asked to run, checked once, and the closed loop that it stands for."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import sympy as sp
 
-from feasym.solvers.core.arrays import Floats, describe
-from feasym.solvers.core.controller import Action, Controller, Memory, Status
+from feasym.solvers.core.arrays import describe
+from feasym.solvers.core.controller import Controller
+from feasym.solvers.core.fallback import WithFallback
+from feasym.solvers.core.goal import Goal
 from feasym.solvers.core.loop import ClosedLoop, Disturbance, checked_disturbance, true_problem
 from feasym.solvers.core.model import Model, lowered
 from feasym.solvers.core.policies import formula_policy, formulas, function_policy
+from feasym.solvers.core.signals import checked_signals
 from feasym.solvers.feasibility.linear.mpc import LinearMPC
 from feasym.solvers.feasibility.linear.program import NotConvexError, is_quadratic
 from feasym.symbolic.errors import ModelError
@@ -34,6 +37,7 @@ class Setup:
     fallback: Any
     true: Problem | None
     disturbance: Disturbance
+    goal: Goal = field(default_factory=Goal)
 
     @classmethod
     def of(
@@ -44,6 +48,7 @@ class Setup:
         fallback: Any = None,
         plant: Any = None,
         disturbance: Any = None,
+        goal: Goal | None = None,
     ) -> "Setup":
         model = require_problem(problem)
         if isinstance(running := getattr(controller, "setup", None), Setup):  # it keeps the model that it was built on
@@ -60,19 +65,24 @@ class Setup:
             None if fallback is None else _checked(fallback, model),
             true,
             checked_disturbance(disturbance, (true or problem).plant),
+            goal or Goal(),
         )
 
-    def close(self) -> ClosedLoop:
+    def close(self, signals: Any = None) -> ClosedLoop:
+        """With `signals`, even none, an MPC takes the signals and the parameters as they come."""
         model = lowered(self.problem)
-        controller = _built(self.controller, model)
+        controller = _built(self.controller, model, signals is not None)
         if self.fallback is not None:
-            controller = WithFallback(controller, _built(self.fallback, model))
+            controller = WithFallback(controller, _built(self.fallback, model, signals is not None))
+        loop = ClosedLoop(lowered(self.true or self.problem), controller, self.disturbance, goal=self.goal)
+        if signals is not None:
+            return replace(loop, signals=checked_signals(signals, model))
+        if self.true is not None or not np.array_equal(np.asarray(self.disturbance), model.nominal):
+            return loop
+        # The plant is the one that the controller predicts with, so the controller can see ahead.
         periodic = any(state.periodic for state in model.plant.states)
-        as_predicted = (
-            self.true is None and not periodic and np.array_equal(np.asarray(self.disturbance), model.nominal)
-        )
-        foresee = getattr(controller, "foresee", None) if as_predicted else None
-        return ClosedLoop(lowered(self.true or self.problem), controller, self.disturbance, foresee)
+        foresee = None if periodic else getattr(controller, "foresee", None)
+        return replace(loop, foresee=foresee, coasting=getattr(controller, "coasting", None))
 
     @property
     def calls_python(self) -> bool:
@@ -86,6 +96,7 @@ class Setup:
             self.fallback,
             self.true and dumps(self.true),
             self.disturbance,
+            self.goal,
         )
 
     def __str__(self) -> str:
@@ -101,46 +112,7 @@ class Setup:
             parts.append(f"disturbed by {_title(self.disturbance)}")
         elif len(self.disturbance):
             parts.append(f"with {describe((self.true or self.problem).plant.w, self.disturbance)}")
-        return ", ".join(parts)
-
-
-class WithFallback:
-    """The first controller wherever it has no solution gives way to the second, for that step.
-
-    The memory is the first's, then the second's, then the first's last status.
-    """
-
-    def __init__(self, first: Controller, second: Controller) -> None:
-        self.first, self.second = first, second
-        self.solves_each_state = getattr(first, "solves_each_state", False)
-        self.memoryless = first.memoryless and second.memoryless
-        self.split, self.kinds = len(first.start(0)), (first.start(0).dtype, second.start(0).dtype)
-
-    def start(self, count: int) -> Memory:
-        return np.vstack([self.first.start(count), self.second.start(count), np.zeros(count, int)])
-
-    def plan(self, state: Floats, memory: Memory) -> Floats | None:
-        """The first controller's plan, where it had one."""
-        own, first = memory[: self.split].astype(self.kinds[0]), self.first
-        return first.plan(state, own) if hasattr(first, "plan") and memory[-1, 0] == Status.SOLVED else None
-
-    def act(self, states: Floats, memory: Memory) -> Action:
-        action = self.first.act(states, memory[: self.split].astype(self.kinds[0]))
-        inputs, status, clipped = (
-            action.inputs.copy(),
-            action.status.copy(),
-            np.zeros(states.shape[1], bool) | action.clipped,
-        )
-        spare = self.second.start(states.shape[1])
-        if (failed := status != Status.SOLVED).any():
-            other = self.second.act(states[:, failed], memory[self.split : -1, failed].astype(self.kinds[1]))
-            inputs[:, failed], status[failed], spare[:, failed], clipped[failed] = (
-                other.inputs,
-                other.status,
-                other.memory,
-                other.clipped,
-            )
-        return Action(inputs, status, np.vstack([action.memory, spare, action.status]), clipped)
+        return ", ".join(parts) + (f"; {self.goal}" if self.goal else "")
 
 
 def _checked(given: Any, problem: Problem) -> Any:
@@ -149,15 +121,15 @@ def _checked(given: Any, problem: Problem) -> Any:
     return formulas(given, problem.plant)
 
 
-def _built(given: Any, model: Model) -> Controller:
+def _built(given: Any, model: Model, varying: bool) -> Controller:
     if isinstance(given, MPC):
-        return _mpc(model, given)
+        return _mpc(model, given, varying)
     if hasattr(given, "as_controller"):
         return given.as_controller(model)  # type: ignore[no-any-return]
     return function_policy(model, given) if callable(given) else formula_policy(model, given)
 
 
-def _mpc(model: Model, mpc: MPC) -> Controller:
+def _mpc(model: Model, mpc: MPC, varying: bool) -> Controller:
     if mpc.terminal == ("invariant",):
         from feasym.solvers.feasibility.largest.terminal import with_invariant_terminal  # slow to import
 
@@ -169,7 +141,7 @@ def _mpc(model: Model, mpc: MPC) -> Controller:
         raise ModelError("[inputs]: an MPC needs at least one; add it with its bounds, such as u = [-1, 1].")
     if plant.uses_time(*plant.f, cost.stage, cost.terminal, *(limit.h for limit in virtual.limits)):
         raise ModelError("the model uses the time t, which an MPC cannot predict with; make t a state.")
-    if is_quadratic(model, virtual):
+    if is_quadratic(model, virtual) and not varying:
         with suppress(NotConvexError):
             return LinearMPC(model, virtual)
     from feasym.solvers.feasibility.nonlinear.mpc import NonlinearMPC  # it imports Numba, which is slow
@@ -177,10 +149,12 @@ def _mpc(model: Model, mpc: MPC) -> Controller:
     return NonlinearMPC(model, virtual)
 
 
-def _received(problem: str, controller: Any, fallback: Any, true: str | None, disturbance: Disturbance) -> Setup:
+def _received(
+    problem: str, controller: Any, fallback: Any, true: str | None, disturbance: Disturbance, goal: Goal
+) -> Setup:
     model = loads(problem)
     laws = (None if law is None else _checked(law, model) for law in (controller, fallback))
-    return Setup(model, next(laws), next(laws), None if true is None else loads(true), disturbance)
+    return Setup(model, next(laws), next(laws), None if true is None else loads(true), disturbance, goal)
 
 
 def _title(controller: Any) -> str:

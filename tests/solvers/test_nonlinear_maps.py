@@ -12,6 +12,7 @@ from scipy.ndimage import binary_dilation
 
 import feasym as fs
 from feasym import MPC, Label
+from feasym.codegen.jit import jit
 from feasym.solvers.feasibility.nonlinear.qp import factor, qp_space, solve_qp
 
 x, u = sp.symbols("x u")
@@ -124,6 +125,11 @@ def test_a_stiff_plant_is_sampled_accurately():
     assert fs.feasibility_map(problem, MPC(3), points=[[0.3, 0.2, 1]]).efr.all()
 
 
+@jit
+def solved(space, G):
+    return factor(space) and solve_qp(space, G)
+
+
 @given(st.integers(0, 10_000))
 def test_the_qp_agrees_with_daqp_on_slack_variables(seed):
     rng = np.random.default_rng(seed)
@@ -143,7 +149,6 @@ def test_the_qp_agrees_with_daqp_on_slack_variables(seed):
         "qp", "daqp", {"x": ca.vertcat(d, slack), "f": cost, "g": space.g + G.T @ d - slack}, {"error_on_fail": False}
     )
     found = peer(lbx=np.append(space.low, np.zeros(rows)), ubx=np.append(space.high, 1e3 * soft), ubg=0)
-    assert factor(space)
-    assert solve_qp(space, G) == peer.stats()["success"]
+    assert solved(space, G) == peer.stats()["success"]
     if peer.stats()["success"]:
         assert space.d == pytest.approx(found["x"].full()[:size, 0], abs=1e-3)

@@ -19,6 +19,7 @@ def command(
     model: o.Model,
     grid: o.GridCounts = None,
     at: o.At = None,
+    samples: Annotated[int | None, o.text_option("N", "Quasi-random points in place of a grid, for shares.")] = None,
     horizon: o.Horizon = None,
     form: o.Form = None,
     steps: o.Steps = None,
@@ -27,10 +28,13 @@ def command(
     weight: o.Weight = None,
     terminal: o.Terminal = None,
     constraints: o.Constraints = None,
+    between: o.Between = None,
     policy: o.Policy = None,
     fallback: o.Fallback = None,
     plant: o.TruePlant = None,
     disturbance: o.Disturbance = None,
+    target: o.Target = None,
+    duration: o.Duration = None,
     closed_loop: Annotated[bool, typer.Option(help="Follow the closed loop, for the EFR.")] = True,
     trajectory: Annotated[list[str] | None, o.text_option("X1,X2,...", "Draw the run from this state.")] = None,
     explain: Annotated[list[str] | None, o.text_option("X1,X2,...", "Say why this state has its label.")] = None,
@@ -39,6 +43,7 @@ def command(
         bool, typer.Option("--tune", help="Find the shortest horizon, or a barrier's rate, that reaches --share.")
     ] = False,
     share: Annotated[str | None, o.text_option("0.99|99%", "The share of the largest EFR to tune for.")] = None,
+    scheduler: Annotated[str | None, o.text_option("ADDRESS", "Label on the Dask cluster at this address.")] = None,
     settings: o.Settings = None,
     out: o.Out = o.DEFAULT_OUT,
     picture: o.Format = "png",
@@ -49,66 +54,83 @@ def command(
 
     A list for one of the MPC's options, such as --horizon 2,5,10, gives a panel of maps.
     """
+    from feasym._checkpoints import Checkpoints
+    from feasym._cli.cluster import cluster
     from feasym._cli.map_summary import compare, summarise, tuned
+    from feasym._mapping import feasibility_map
     from feasym._saving import save
     from feasym.solvers.core.grid import default_view
+    from feasym.solvers.core.memories import sliced
     from feasym.solvers.feasibility.explain import whole_state
-    from feasym.solvers.feasibility.mapping import feasibility_map
 
-    problem, picture = o.load(model, settings), o.picture_format(picture)
-    listed = {"horizon": horizon, "form": form, "steps": steps, "rate": rate, "rows": rows, "weight": weight}
-    variants = _variants(listed)
-    if (tune or share) and problem.mpc is None and horizon is None:
-        variants = _variants(listed | {"horizon": steps or "1"})
+    picture, tune = o.picture_format(picture), tune or share is not None
+    problem = o.load(model, settings)
+    counts = None if grid is None else o.grid_counts(grid, problem)
+    problem, fixed = sliced(problem, o.assignments(at, "--at"), counts)
+    if samples is None:
+        counts, fixed = default_view(problem, counts, fixed)
+    elif grid or largest or tune:
+        raise ModelError("--samples takes the place of a grid; leave out --grid, --largest and --tune.")
+    listed = {
+        "horizon": horizon,
+        "form": form,
+        "steps": steps,
+        "rate": rate,
+        "rows": rows,
+        "weight": weight,
+        "between": between,
+    }
+    variants = _variants(listed | ({"horizon": steps or "1"} if tune and not (problem.mpc or horizon) else {}))
     relations = {"terminal": terminal, "constraints": constraints}
     controllers = [o.controller_with(problem, policy, fallback, **keys, **relations) for keys in variants]
-    counts, fixed = default_view(
-        problem, None if grid is None else o.grid_counts(grid, problem), o.assignments(at, "--at")
+    if tune and (
+        policy or fallback or target or duration or not closed_loop or len(controllers) > 1 or not problem.plant.inputs
+    ):
+        raise ModelError("--tune needs the endless loop of one MPC; leave out --policy, --fallback, goals and lists.")
+    wanted, acting, goal = (
+        _share(share, problem),
+        o.surroundings(problem, plant, disturbance),
+        {"target": target, "duration": duration},
     )
-    shared: dict[str, Any] = o.surroundings(problem, plant, disturbance) | {
-        "grid": counts,
-        "at": fixed,
-        "closed_loop": closed_loop,
-    }
     starts, asked = (
         [whole_state(problem.plant, fixed, o.state(text, problem, option)) for text in texts or ()]
         for option, texts in (("--trajectory", trajectory), ("--explain", explain))
     )
-    named: dict[str, Any] = relations | {
+    named: dict[str, Any] = {
+        **relations,
         "policy": policy,
         "fallback": fallback,
         "plant": plant,
         "disturbance": disturbance,
+        **goal,
     }
-    named |= {"grid": grid, "at": at, "set": settings, "ifr": not closed_loop}
+    named |= {"grid": grid, "at": at, "samples": samples, "set": settings, "ifr": not closed_loop}
     named |= {"largest": largest, "tune": tune, "share": share}
-    tune, reference, tuning = tune or share is not None, None, None
-    if tune and (policy or fallback or not closed_loop or len(controllers) > 1 or not problem.plant.inputs):
-        raise ModelError("--tune needs the closed loop of one MPC; leave out --policy, --fallback and lists.")
-    goal = _share(share, problem)
 
+    reference, tuning = None, None
     if largest or tune:
         from feasym.solvers.core.loop import true_problem
         from feasym.solvers.feasibility.largest import api
 
-        true = true_problem(problem, shared["plant"])
-        reference = api.largest_efr(true, grid=counts, at=fixed, resolution=api.usual_resolution(true))
-        if tune:
-            acting = {key: shared[key] for key in ("plant", "disturbance")}
-            tuning = api.tune(problem, goal, controllers[0], largest=reference, **acting)
-    regions = [tuning.region] if tuning else [feasibility_map(problem, each, **shared) for each in controllers]
-    lines, facts = summarise(regions, asked)
-    for more, others in ([compare(regions, reference)] if reference else []) + (
-        [tuned(tuning, goal)] if tuning else []
-    ):
-        lines, facts = lines + more, facts | others
-    drawn = out / f"{file_stem(model, 'map', **listed, **named)}.{picture}"
-    files = [save(regions, drawn, trajectories=starts, largest=reference)]
-    for keys, region in zip(variants, regions, strict=True):
-        files += [
-            save(region, out / f"{file_stem(model, 'map', **keys, **named)}.{suffix}")
-            for suffix in ["npz", "csv"][: 1 + csv]
-        ]
+        true = true_problem(problem, acting["plant"])
+        given: dict[str, Any] = {key: value for key, value in goal.items() if value}
+        reference = api.largest_efr(true, grid=counts, at=fixed, resolution=api.usual_resolution(true), **given)
+        tuning = api.tune(problem, wanted, controllers[0], largest=reference, **acting) if tune else None
+    with Checkpoints(out) as checkpoint:
+        with cluster(scheduler) as executor:
+            shared = {**acting, **goal, "grid": counts, "at": fixed, "samples": samples, "closed_loop": closed_loop}
+            mapped = (
+                feasibility_map(problem, each, executor=executor, checkpoint=checkpoint, **shared)
+                for each in controllers
+            )
+            regions = [tuning.region] if tuning else list(mapped)
+        lines, facts = summarise(regions, asked)
+        for more, others in filter(None, [reference and compare(regions, reference), tuning and tuned(tuning, wanted)]):
+            lines, facts = lines + more, facts | others
+        drawn = out / f"{file_stem(model, 'map', **listed, **named)}.{picture}"
+        files = [save(regions, drawn, trajectories=starts, largest=reference)]
+        for (keys, region), suffix in itertools.product(zip(variants, regions, strict=True), ["npz", "csv"][: 1 + csv]):
+            files.append(save(region, out / f"{file_stem(model, 'map', **keys, **named)}.{suffix}"))
     report(as_json, lines, facts, files)
 
 

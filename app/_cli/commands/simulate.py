@@ -23,10 +23,12 @@ def command(
     weight: o.Weight = None,
     terminal: o.Terminal = None,
     constraints: o.Constraints = None,
+    between: o.Between = None,
     policy: o.Policy = None,
     fallback: o.Fallback = None,
     plant: o.TruePlant = None,
     disturbance: o.Disturbance = None,
+    signal: Annotated[list[str] | None, o.text_option("NAME=EXPRESSION", "A signal as an expression of t.")] = None,
     settings: o.Settings = None,
     out: o.Out = o.DEFAULT_OUT,
     picture: o.Format = "png",
@@ -35,23 +37,34 @@ def command(
     """Run the closed loop from one state. It stops, with status 1, where the MPC has no solution."""
     from feasym._saving import save
     from feasym.solvers.core.arrays import describe
-    from feasym.solvers.feasibility.running import simulate
+    from feasym.solvers.feasibility.simulation import simulate
 
     problem, picture = o.load(model, settings), o.picture_format(picture)
     if x0 is None:
         raise ModelError(f"--x0: give the starting state, as values for {','.join(map(str, problem.plant.x))}.")
-    keys = {"horizon": horizon, "form": form, "steps": steps, "rate": rate, "rows": rows, "weight": weight}
+    keys = {
+        "horizon": horizon,
+        "form": form,
+        "steps": steps,
+        "rate": rate,
+        "rows": rows,
+        "weight": weight,
+        "between": between,
+    }
     controller = o.controller_with(problem, policy, fallback, **keys, terminal=terminal, constraints=constraints)
     run = simulate(
         problem,
         controller,
         o.state(x0, problem, "--x0"),
         duration or _DEFAULT_STEPS * (problem.plant.dt or 0.1),
+        signals=o.assignments(signal, "--signal") or None,
         on_failure="stop",
         **o.surroundings(problem, plant, disturbance),
     )
     named = {"terminal": terminal, "constraints": constraints, "policy": policy, "fallback": fallback, "plant": plant}
-    stem = file_stem(model, "run", x0=x0, duration=duration, **keys, **named, disturbance=disturbance, set=settings)
+    stem = file_stem(
+        model, "run", x0=x0, duration=duration, **keys, **named, disturbance=disturbance, signal=signal, set=settings
+    )
     files = [save(run, out / f"{stem}.{suffix}") for suffix in (picture, "npz", "csv")]
     lines = [
         f"{problem.name or 'Run'}: from {describe(problem.plant.x, run.x[0])}",

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from feasym.codegen.jit import call
+from feasym.codegen.jit import call, lean
 from feasym.solvers.core.arrays import Floats, Ints
-from feasym.solvers.core.interpolation import Mesh, find_corners, lean
+from feasym.solvers.core.interpolation import Mesh, find_corners
 
 Index = int | np.int64  # a literal would have Numba compile the function again
 

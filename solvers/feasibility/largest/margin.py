@@ -8,7 +8,7 @@ import numpy as np
 from feasym.solvers.core.arrays import Floats, Ints
 from feasym.solvers.core.grid_function import GridFunction
 from feasym.solvers.core.model import Model
-from feasym.solvers.core.rollout import MINIMUM_STEPS
+from feasym.solvers.core.trend import MINIMUM_STEPS
 from feasym.solvers.feasibility.largest import kernels
 from feasym.solvers.feasibility.largest.domain import limit_table, padded_axes
 from feasym.solvers.feasibility.largest.game import (

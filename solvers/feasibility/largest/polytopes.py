@@ -27,7 +27,7 @@ def ifr_polytope(model: Model, mpc: MPC) -> Polytope:
     virtual, system = virtual_rows(model.plant, model.problem.constraints, mpc), affine_system(model, robust=False)
     if model.plant.degree(*(limit.h for limit in virtual.limits)) > 1:
         raise ModelError("[mpc]: an IFR as a polytope needs linear constraints and terminal rows; use a map.")
-    n, h = system.n, unit_rows(affine(model, model.lower(limit.h for limit in virtual.limits)))
+    n, h = system.n, unit_rows(affine(model, model.lower_limits(virtual.limits)))
     unit = np.eye(n + system.dynamics.shape[1])  # the coordinates [x_0, x_i, u_i, 1]
     now, no_input = unit[n:], 0 * unit[2 * n : -1]
     first = np.vstack([unit[:n], no_input, unit[-1:]])

@@ -65,7 +65,7 @@ def _imposed(model: Model, mpc: MPC) -> AffineSystem:
     virtual = virtual_rows(model.plant, model.problem.constraints, mpc.replace(horizon=1, steps=None))
     if model.plant.degree(*(limit.h for limit in virtual.limits)) > 1:
         raise ModelError('[mpc] constraints: terminal = "invariant" needs them linear; list the terminal relations.')
-    h = unit_rows(affine(model, model.lower(limit.h for limit in virtual.limits)))
+    h = unit_rows(affine(model, model.lower_limits(virtual.limits)))
     on_state = h[:, [*range(system.n), -1]]
     barriers = [system.after(on_state[[row.limit]]) - row.decay * h[row.limit] for row in virtual.rows if row.decay]
     return replace(system, limits=np.vstack([system.limits, h, *barriers]))

@@ -59,7 +59,7 @@ class LinearMPC:
                 return float((best.fun - limits[row]) * program.row_scale[row]) if best.success else -np.inf
             return -np.inf
 
-        scales = self.model.row_scales(self.model.lower(limit.h for limit in self.virtual.limits))
+        scales = self.model.row_scales(self.model.lower_limits(self.virtual.limits))
         for index, row in enumerate(self.virtual.rows):
             if (excess := least_excess(index)) > TOLERANCE * scales[row.limit]:
                 return Obstacle(self.virtual.limits[row.limit], row.step, excess, barrier=row.decay > 0)

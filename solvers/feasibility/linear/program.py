@@ -108,7 +108,7 @@ def condense(model: Model, virtual: VirtualRows) -> Program:
         np.zeros(size),
     )
 
-    lowered = model.lower(limit.h for limit in virtual.limits)
+    lowered = model.lower_limits(virtual.limits)
     h = affine(model, lowered)
     h_scale = model.limit_scales if virtual.limits == model.limits else model.row_scales(lowered)
     rows = [h[row.limit] @ (path[row.step] - row.decay * path[row.earlier]) for row in virtual.rows]

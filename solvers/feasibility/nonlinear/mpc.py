@@ -1,18 +1,20 @@
 """The nonlinear MPC as a controller on batches."""
 
 import bisect
+from collections.abc import Callable
 
 import numpy as np
 
-from feasym.solvers.core.arrays import Floats, Ints
+from feasym.solvers.core.arrays import Floats, Ints, Mask
 from feasym.solvers.core.controller import Action, Memory, Status
 from feasym.solvers.core.model import Model
 from feasym.solvers.core.tolerance import TOLERANCE
 from feasym.solvers.feasibility.nonlinear.program import LIMITS, Program, compile_program, workspace
 from feasym.solvers.feasibility.nonlinear.qp import qp_space
 from feasym.solvers.feasibility.nonlinear.search import MOST_STARTS
-from feasym.solvers.feasibility.nonlinear.sqp import solve_batch
+from feasym.solvers.feasibility.nonlinear.sqp import FREE, solve_batch
 from feasym.solvers.feasibility.obstacle import Obstacle
+from feasym.symbolic.algebra import symbols_in
 from feasym.symbolic.rows import VirtualRows
 
 _STATES_A_CALL = 256  # compiled code does not see Ctrl-C
@@ -25,10 +27,17 @@ class NonlinearMPC:
     solves_each_state = True
 
     def __init__(self, model: Model, virtual: VirtualRows) -> None:
-        self.model, self.virtual = model, virtual
+        self.model, self.virtual, self.bounds = model, virtual, model.bounds
         self.compiled = compile_program(model, virtual)
         self.program = program = self.compiled.program
         self.work = workspace(program, LIMITS + len(virtual.limits), MOST_STARTS)
+        # Whether a run that keeps the constraints keeps every row of every prediction too.
+        turning = {state.symbol for state in model.plant.states if state.periodic}
+        self.rows_are_real = (
+            virtual.limits == model.limits
+            and not program.row_decay.any()
+            and not turning & symbols_in(*(limit.h for limit in model.limits))
+        )
         self.qp = qp_space(len(program.low), len(virtual.rows))
 
     def start(self, count: int) -> Memory:
@@ -37,6 +46,24 @@ class NonlinearMPC:
     def act(self, states: Floats, memory: Memory) -> Action:
         status, plans = self._solve(self.program, states, memory, optimal=True)
         return Action(self._inputs(plans[:, : len(self.model.bounds)]).T, status, plans.T)
+
+    def coasting(self, memory: Memory) -> tuple[Floats, Mask]:
+        """Each run's input, and whether it is the cheapest at every step and state, and kept while the rows hold."""
+        plans = memory[:-1].reshape(self.virtual.horizon, -1, memory.shape[1])
+        steady = (memory[-1] == FREE) & (plans == plans[0]).all((0, 1)) & self.rows_are_real
+        return self._inputs(plans[0].T).T, steady
+
+    def preview(self, ahead: Callable[[int], Floats]) -> None:
+        self.program.signals[:] = ahead(len(self.program.signals)).T
+
+    def retune(self, parameters: Floats, bounds: Floats) -> None:
+        """Take other values of the parameters, and other bounds. The scales and the sampling stay."""
+        scales, first = self.model.scales, len(self.model.nominal)
+        self.program.constants[first : first + len(parameters)], self.bounds = parameters, bounds
+        self.program.low[:], self.program.high[:] = np.tile(
+            (bounds.T - scales.input_origin) / scales.input, self.virtual.horizon
+        )
+        np.clip(self.program.guesses, self.program.low, self.program.high, out=self.program.guesses)
 
     def decide(self, states: Floats) -> Ints:
         """The status that `act` gives from a cold start, without the work of making the plan optimal."""
@@ -77,5 +104,5 @@ class NonlinearMPC:
         return status, plans
 
     def _inputs(self, scaled: Floats) -> Floats:
-        scales, bounds = self.model.scales, self.model.bounds
+        scales, bounds = self.model.scales, self.bounds
         return np.minimum(np.maximum(scales.input_origin + scales.input * scaled, bounds[:, 0]), bounds[:, 1])

@@ -22,6 +22,7 @@ class Program(NamedTuple):
 
     dynamics, terms: addresses of the value, slope and weighted curvature of one substep, and of a stage's terms.
         Each takes [x, scaled u, constants, weights].
+    signals: their values (step, signal), which go into the arguments from `first_signal` on.
     row_*: row j is terms[step, term] - decay * terms[earlier, term] <= 0. It is hard if its price is infinite,
         and fixed if no input moves it.
     guesses: plans to start a search from. gain: a linear feedback on [x, 1] that gives one more.
@@ -31,6 +32,8 @@ class Program(NamedTuple):
     dynamics: Ints
     terms: Ints
     constants: Floats
+    signals: Floats
+    first_signal: int
     substeps: int
     low: Floats
     high: Floats
@@ -82,7 +85,7 @@ def compile_program(model: Model, virtual: VirtualRows) -> Compiled:
     scales, cost, horizon = model.scales, model.problem.cost, virtual.horizon
     n, m = len(scales.state), len(scales.input)
     require_room(model, virtual)
-    costs, limits = model.lower([cost.stage, cost.terminal]), model.lower(limit.h for limit in virtual.limits)
+    costs, limits = model.lower([cost.stage, cost.terminal]), model.lower_limits(virtual.limits)
     limit_scales, (unit, tie_break) = model.row_scales(limits), _cost_scale(model, costs)
 
     # Every number that a parameter can change is an argument, so that a sweep compiles once.
@@ -109,6 +112,8 @@ def compile_program(model: Model, virtual: VirtualRows) -> Compiled:
         dynamics=np.array([function.address for function in code[0]], np.int64),
         terms=np.array([function.address for function in code[1]], np.int64),
         constants=np.concatenate(values),
+        signals=np.tile(model.values[len(model.plant.parameters) :], (horizon + 1, 1)),
+        first_signal=n + m + len(model.nominal) + len(model.plant.parameters),
         substeps=model.sampling[1],
         low=np.tile(low, horizon),
         high=np.tile(high, horizon),

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from feasym.codegen.scalar_jit import kernel
+from feasym.codegen.jit import inner
 from feasym.solvers.core.arrays import Floats, Ints
 
 _EXACT = 1e-13
@@ -47,7 +47,7 @@ def qp_space(size: int, rows: int) -> QP:
     return QP(*floats, np.zeros(size, np.int64), np.zeros(2 * size + rows, np.int64))  # type: ignore[call-arg]
 
 
-@kernel
+@inner
 def factor(s: QP) -> bool:
     """Replace the lower triangle of H, held in `s.triangle`, and set `s.root`. False if H is not positive definite."""
     L, root, size = s.triangle, s.root, len(s.d)
@@ -74,7 +74,7 @@ def factor(s: QP) -> bool:
     return True
 
 
-@kernel
+@inner
 def solve_qp(s: QP, G: Floats) -> bool:
     """Set `s.d` and `s.y`, using up `s.root`. G is (variable, row). False if the hard rows cannot all hold."""
     size, rows = G.shape
@@ -159,12 +159,12 @@ def solve_qp(s: QP, G: Floats) -> bool:
     return False
 
 
-@kernel
+@inner
 def _cap(s: QP, constraint: int) -> float:
     return s.price[constraint - 2 * len(s.d)] if constraint >= 2 * len(s.d) else math.inf
 
 
-@kernel
+@inner
 def _most_broken(s: QP, G: Floats) -> tuple[int, float]:
     """The worst bound if any is broken, as bounds are cheap to test; else the worst row; else -1."""
     size, rows = G.shape
@@ -190,7 +190,7 @@ def _most_broken(s: QP, G: Floats) -> tuple[int, float]:
     return found, worst
 
 
-@kernel
+@inner
 def _add(s: QP, count: int, length: float) -> None:
     """Reflect the free rows of the root so that only the first of them sees the new normal."""
     J, image, step, size = s.root, s.vectors[1], s.vectors[2], len(s.d)
@@ -207,7 +207,7 @@ def _add(s: QP, count: int, length: float) -> None:
     s.triangle[count, count] = pivot
 
 
-@kernel
+@inner
 def _drop(s: QP, count: int, leaving: int) -> None:
     """Take a column out of the triangle, and rotate it and the root back into shape."""
     J, R, u = s.root, s.triangle, s.vectors[4]

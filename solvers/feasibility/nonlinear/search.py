@@ -2,7 +2,7 @@
 
 import math
 
-from feasym.codegen.scalar_jit import kernel
+from feasym.codegen.jit import inner
 from feasym.solvers.core.arrays import Floats
 from feasym.solvers.core.tolerance import TOLERANCE
 from feasym.solvers.feasibility.nonlinear.program import Program, Work
@@ -17,13 +17,13 @@ _ITERATIONS = 100
 _STATIONARY = 1e-2  # a plan is stuck if, to first order, no plan in reach removes this share of its violation
 
 
-@kernel
+@inner
 def assign(target: Floats, source: Floats) -> None:
     for j in range(len(target)):
         target[j] = source[j]
 
 
-@kernel
+@inner
 def restore(p: Program, w: Work, s: QP, plan: Floats) -> tuple[int, float]:
     """Lower the summed violation in a trust region, from `plan`. Gives the outcome and what is left."""
     trial, size, radius = w.plans[TRIAL], len(plan), 2.0
@@ -83,7 +83,7 @@ def restore(p: Program, w: Work, s: QP, plan: Floats) -> tuple[int, float]:
     return (FOUND if worst <= TOLERANCE else STUCK if stuck else GAVE_UP), total
 
 
-@kernel
+@inner
 def search(p: Program, w: Work, s: QP, plan: Floats) -> int:
     """Make `plan` feasible, or else the least violating plan found.
 
@@ -129,7 +129,7 @@ def search(p: Program, w: Work, s: QP, plan: Floats) -> int:
     return outcome
 
 
-@kernel
+@inner
 def _next_guess(p: Program, w: Work, tried: int) -> int:
     """The least violating guess that is unlike the first `tried` plans, or failing that, any unused one."""
     best, best_is_new = -1, False

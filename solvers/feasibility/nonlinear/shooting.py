@@ -2,30 +2,31 @@
 
 import math
 
-from feasym.codegen.jit import call
-from feasym.codegen.scalar_jit import kernel
+from feasym.codegen.jit import call, inner
 from feasym.solvers.core.arrays import Floats
 from feasym.solvers.feasibility.nonlinear.program import CURVATURE, SLOPE, STAGE, TERMINAL, VALUE, Program, Work
 
 
-@kernel
-def _evaluate(address: int, w: Work, substep: int, plan: Floats, first: int) -> None:
+@inner
+def _evaluate(p: Program, address: int, w: Work, substep: int, plan: Floats, first: int) -> None:
     """Call a stage function at a point of the path, with the inputs that start at `plan[first]`."""
     n, argument = w.path.shape[1], w.argument
     for a in range(n):
         argument[a] = w.path[substep, a]
     for c in range(w.chain.shape[1] - n):
         argument[n + c] = plan[first + c]
+    for c in range(p.signals.shape[1]):
+        argument[p.first_signal + c] = p.signals[substep // p.substeps, c]
     call(address, argument, w.result)
 
 
-@kernel
+@inner
 def _usable(value: float) -> float:
     """A derivative at a kink or a pole counts as zero. The replay still judges the plan."""
     return value if math.isfinite(value) else 0.0
 
 
-@kernel
+@inner
 def replay(p: Program, w: Work, plan: Floats, feedback: bool) -> float:
     """Fill the path and the rows from `w.path[0]`, and give the cost with its soft prices, infinite if not a number.
 
@@ -40,12 +41,12 @@ def replay(p: Program, w: Work, plan: Floats, feedback: bool) -> float:
             for a in range(n):
                 value += p.gain[c, a] * w.path[at, a]
             plan[first + c] = min(max(_usable(value), p.low[first + c]), p.high[first + c])
-        _evaluate(p.terms[VALUE], w, at, plan, first)
+        _evaluate(p, p.terms[VALUE], w, at, plan, first)
         for t in range(w.terms.shape[1]):
             w.terms[i, t] = w.result[t]
         cost += w.result[STAGE if i < steps else TERMINAL]
         for k in range(at, at + p.substeps if i < steps else 0):
-            _evaluate(p.dynamics[VALUE], w, k, plan, first)
+            _evaluate(p, p.dynamics[VALUE], w, k, plan, first)
             for a in range(n):
                 w.path[k + 1, a] = w.result[a]
                 poison += 0.0 * w.result[a]
@@ -61,7 +62,7 @@ def replay(p: Program, w: Work, plan: Floats, feedback: bool) -> float:
     return cost if math.isfinite(cost + poison) else math.inf
 
 
-@kernel
+@inner
 def violation(p: Program, w: Work) -> tuple[float, float]:
     """The sum and the largest of what the last replay missed its hard rows by."""
     total, worst = 0.0, 0.0
@@ -71,17 +72,17 @@ def violation(p: Program, w: Work) -> tuple[float, float]:
     return total, worst
 
 
-@kernel
+@inner
 def differentiate_terms(p: Program, w: Work, plan: Floats) -> None:
     steps, (_, width, terms) = len(w.step_slopes), w.term_slopes.shape
     for i in range(steps + 1):
-        _evaluate(p.terms[SLOPE], w, i * p.substeps, plan, min(i, steps - 1) * p.gain.shape[0])
+        _evaluate(p, p.terms[SLOPE], w, i * p.substeps, plan, min(i, steps - 1) * p.gain.shape[0])
         for b in range(width):
             for t in range(terms):
                 w.term_slopes[i, b, t] = _usable(w.result[b * terms + t])
 
 
-@kernel
+@inner
 def linearise(p: Program, w: Work, plan: Floats) -> None:
     """The cost's gradient and the rows' Jacobian at the last replay. `differentiate_terms` comes first."""
     (steps, width, n), size, S = w.step_slopes.shape, len(plan), w.sensitivity
@@ -116,11 +117,11 @@ def linearise(p: Program, w: Work, plan: Floats) -> None:
             w.jacobian[i * m + c, r] = w.term_slopes[i, n + c, t]
 
 
-@kernel
+@inner
 def _chain_substeps(p: Program, w: Work, plan: Floats, i: int) -> None:
     _, width, n = w.step_slopes.shape
     for k in range(i * p.substeps, (i + 1) * p.substeps):
-        _evaluate(p.dynamics[SLOPE], w, k, plan, i * (width - n))
+        _evaluate(p, p.dynamics[SLOPE], w, k, plan, i * (width - n))
         first = k == i * p.substeps
         for b in range(width):
             for a in range(n):
@@ -134,7 +135,7 @@ def _chain_substeps(p: Program, w: Work, plan: Floats, i: int) -> None:
                 w.step_slopes[i, b, a] = slope
 
 
-@kernel
+@inner
 def curve(p: Program, w: Work, plan: Floats) -> None:
     """The lower triangle of the Lagrangian's Hessian in the plan, by one backward sweep. `linearise` comes first."""
     (steps, width, n), size = w.step_slopes.shape, len(plan)
@@ -163,7 +164,7 @@ def curve(p: Program, w: Work, plan: Floats) -> None:
             w.hessian[i * m + c, i * m + c] += p.tie_break
 
 
-@kernel
+@inner
 def _stage_curvature(p: Program, w: Work, plan: Floats, i: int) -> None:
     """Step i's share of the Hessian in its own variables. It also takes the costate back over the step."""
     steps, width, n = w.step_slopes.shape
@@ -171,14 +172,14 @@ def _stage_curvature(p: Program, w: Work, plan: Floats, i: int) -> None:
     first, weights = min(i, steps - 1) * (width - n), width + len(p.constants)
     for t in range(w.weights.shape[1]):
         w.argument[weights + t] = w.weights[i, t]
-    _evaluate(p.terms[CURVATURE], w, i * p.substeps, plan, first)
+    _evaluate(p, p.terms[CURVATURE], w, i * p.substeps, plan, first)
     for b in range(width):
         for c in range(width):
             Q[b, c] = _usable(w.result[b * width + c])
     for k in range((i + 1) * p.substeps - 1 if i < steps else -1, i * p.substeps - 1, -1):
         for a in range(n):
             w.argument[weights + a] = costate[a]
-        _evaluate(p.dynamics[CURVATURE], w, k, plan, first)
+        _evaluate(p, p.dynamics[CURVATURE], w, k, plan, first)
         # Q += Zᵀ H Z, where Z takes the step's variables to the substep's.
         for b in range(width):
             for c in range(width):

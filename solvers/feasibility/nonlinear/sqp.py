@@ -2,7 +2,7 @@
 
 import math
 
-from feasym.codegen.scalar_jit import kernel
+from feasym.codegen.jit import inner, kernel
 from feasym.solvers.core.arrays import Floats, Ints
 from feasym.solvers.core.controller import Status
 from feasym.solvers.core.tolerance import TOLERANCE
@@ -24,7 +24,8 @@ from feasym.solvers.feasibility.nonlinear.shooting import curve, differentiate_t
 
 _ITERATIONS = 100
 _BACKTRACKS = 16
-_CONVERGED = 1e-5  # Newton's method leaves about the square of its last step
+FREE = 2.0  # in a run's memory: it has a plan, and no row had a say in it
+_CONVERGED = 1e-4  # Newton's method leaves about the square of its last step
 _SOLVED, _PROVEN_INFEASIBLE = int(Status.SOLVED), int(Status.PROVEN_INFEASIBLE)
 _INFEASIBLE, _UNDECIDED = int(Status.INFEASIBLE), int(Status.UNDECIDED)
 
@@ -38,15 +39,16 @@ def solve_batch(p: Program, w: Work, s: QP, states: Floats, memory: Floats, stat
     for run in range(len(states)):
         plan, warm = memory[run, :size], memory[run, size] > 0
         for j in range(size):
-            plan[j] = plan[j + m if j + m < size else j] if warm else 0.0
+            plan[j] = min(max(plan[j + m if j + m < size else j] if warm else 0.0, p.low[j]), p.high[j])
         assign(w.path[0], states[run])
-        status[run] = _solve(p, w, s, plan, warm, optimal)
-        memory[run, size] = 1.0 if status[run] == _SOLVED else 0.0
+        cost = replay(p, w, plan, False)
+        free = cost < math.inf and _is_free_optimum(p, w, plan)
+        status[run] = _SOLVED if free else _solve(p, w, s, plan, cost, warm, optimal)
+        memory[run, size] = FREE if free else 1.0 if status[run] == _SOLVED else 0.0
 
 
-@kernel
-def _solve(p: Program, w: Work, s: QP, plan: Floats, warm: bool, optimal: bool) -> int:
-    cost = replay(p, w, plan, False)
+@inner
+def _solve(p: Program, w: Work, s: QP, plan: Floats, cost: float, warm: bool, optimal: bool) -> int:
     for r in range(len(w.rows)):
         if p.row_fixed[r] and p.row_price[r] == math.inf and w.rows[r] > TOLERANCE:
             return _PROVEN_INFEASIBLE if w.rows[r] < math.inf else _UNDECIDED
@@ -70,7 +72,7 @@ def _solve(p: Program, w: Work, s: QP, plan: Floats, warm: bool, optimal: bool) 
     return _SOLVED
 
 
-@kernel
+@inner
 def _optimise(p: Program, w: Work, s: QP, plan: Floats, cost: float) -> bool:
     """SQP with the exact Hessian and an l1 merit, from the plan last replayed. True if `plan` ends feasible.
 
@@ -83,8 +85,6 @@ def _optimise(p: Program, w: Work, s: QP, plan: Floats, cost: float) -> bool:
         w.multipliers[r] = 0.0
     for iteration in range(_ITERATIONS if cost + total < math.inf else 0):
         differentiate_terms(p, w, plan)
-        if iteration == 0 and _is_free_optimum(p, w, plan):
-            return True
         if worst <= TOLERANCE and cost < kept_cost:
             kept_cost = cost
             assign(kept, plan)
@@ -120,7 +120,7 @@ def _optimise(p: Program, w: Work, s: QP, plan: Floats, cost: float) -> bool:
             new_cost = replay(p, w, trial, False)
             new_total, new_worst = violation(p, w)
             # Near the solution, the merit changes by less than its round-off.
-            close = length < 10 * _CONVERGED and new_worst < max(worst, 1e-6) and iteration < _ITERATIONS // 2
+            close = length < _CONVERGED and new_worst < max(worst, 1e-6) and iteration < _ITERATIONS // 2
             merit = new_cost + penalty * new_total
             accepted = merit < math.inf and (close or merit <= cost + penalty * total + 1e-4 * share * descent)
             if accepted:
@@ -129,7 +129,7 @@ def _optimise(p: Program, w: Work, s: QP, plan: Floats, cost: float) -> bool:
             break
         assign(plan, trial)
         cost, total, worst = new_cost, new_total, new_worst
-        if length < _CONVERGED and worst <= (TOLERANCE if relaxed else EXACT):
+        if length < (_CONVERGED if damping == 0 else _CONVERGED / 100) and worst <= (TOLERANCE if relaxed else EXACT):
             return True
 
     if restore(p, w, s, plan)[0] == FOUND and replay(p, w, plan, False) <= kept_cost:
@@ -139,7 +139,7 @@ def _optimise(p: Program, w: Work, s: QP, plan: Floats, cost: float) -> bool:
     return kept_cost < math.inf
 
 
-@kernel
+@inner
 def _correct(p: Program, w: Work, s: QP, plan: Floats, step: Floats, damping: float) -> bool:
     """Solve for the step again, allowing for how the rows curved along it (a second-order correction)."""
     curved = False
@@ -152,20 +152,22 @@ def _correct(p: Program, w: Work, s: QP, plan: Floats, step: Floats, damping: fl
     return curved and _convex_model(p, w, s, plan, 10 * damping, False) < math.inf and solve_qp(s, w.jacobian)
 
 
-@kernel
+@inner
 def _is_free_optimum(p: Program, w: Work, plan: Floats) -> bool:
     """Whether the plan meets every row and, with a cost on the inputs alone, no input can do better."""
     m, n = p.gain.shape[0], w.path.shape[1]
     free = not p.cost_sees_state
     for r in range(len(w.rows)):
-        free &= w.rows[r] <= 0 or p.row_fixed[r]
+        free &= w.rows[r] <= 0
+    if free:
+        differentiate_terms(p, w, plan)
     for j in range(len(plan) if free else 0):
         slope = p.tie_break * plan[j] + w.term_slopes[j // m, n + j % m, STAGE]
         free &= slope == 0 or plan[j] == (p.low[j] if slope > 0 else p.high[j])
     return free
 
 
-@kernel
+@inner
 def _convex_model(p: Program, w: Work, s: QP, plan: Floats, damping: float, relaxed: bool) -> float:
     """Set the QP up with a positive definite Hessian. Gives the damping that took, to start from next time.
 

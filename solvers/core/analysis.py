@@ -1,0 +1,139 @@
+"""A plant's linearisation, equilibria and step map, as SymPy."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import casadi as ca
+import numpy as np
+import sympy as sp
+
+from feasym.solvers.core.model import Model, lowered
+from feasym.solvers.core.setpoint import complete
+from feasym.symbolic.algebra import exact, real_jacobian, substitute
+from feasym.symbolic.errors import ModelError, located
+from feasym.symbolic.expressions import expression
+from feasym.symbolic.latex import math
+from feasym.symbolic.plant import Plant
+from feasym.symbolic.problem import Problem, require_problem
+from feasym.symbolic.sampling import step_map
+
+_STARTS = 200
+
+
+class Linearization(NamedTuple):
+    """f ≈ offset + A (x - x0) + B (u - u0), with the parameters left as symbols."""
+
+    A: sp.ImmutableMatrix
+    B: sp.ImmutableMatrix
+    offset: sp.ImmutableMatrix
+
+    def _latex(self, _: Any = None) -> str:
+        return r",\quad ".join(f"{name} = {math(matrix)}" for name, matrix in zip(("A", "B", "f_0"), self, strict=True))
+
+    def _repr_latex_(self) -> str:
+        return f"$${self._latex()}$$"
+
+
+def linearize(subject: Plant | Problem, at: Any = None) -> Linearization:
+    """About `at`, which maps states and inputs to values; those left out stay symbols. By default, about the setpoint."""
+    model = _model(subject)
+    plant, f = model.plant, sp.ImmutableMatrix(model.plant.f)
+    if at is None:
+        rest = complete(model)
+        at = dict(zip(plant.x + plant.u, map(_recognised, [*rest.x, *rest.u]), strict=True)) | dict(
+            model.problem.setpoint
+        )
+    point = {w.symbol: w.usual for w in plant.disturbances} | _values(plant, at)
+    parts = (real_jacobian(f, plant.x), real_jacobian(f, plant.u), f)
+    return Linearization(*(sp.ImmutableMatrix(part.applyfunc(lambda e: substitute(e, point))) for part in parts))
+
+
+def equilibria(subject: Plant | Problem, at: Any = None) -> sp.Tuple:
+    """The states and inputs at which the plant rests, each as a `Dict`. `at` fixes some; by default the inputs, at zero.
+
+    A linear plant is solved exactly, and a line of equilibria keeps its free symbols. Otherwise they are sought by
+    Newton's method from many starts in the window, so some may be missed.
+    """
+    model = _model(subject)
+    plant = model.plant
+    fixed = dict.fromkeys(plant.u, sp.S.Zero) if at is None else _values(plant, at)
+    free = [symbol for symbol in plant.x + plant.u if symbol not in fixed]
+    if plant.is_linear:
+        given = {w.symbol: w.usual for w in plant.disturbances} | fixed
+        rates = [substitute(f - x * (plant.kind == "discrete"), given) for x, f in zip(plant.x, plant.f, strict=True)]
+        found = sp.linsolve([*rates, sp.S.Zero], free) if free else [()] * (not any(rates))
+    else:
+        found = [
+            map(_recognised, point)
+            for point in _roots(model, {key: plant.number(value) for key, value in fixed.items()})
+        ]
+    return sp.Tuple(*(sp.Dict(fixed | dict(zip(free, point, strict=True))) for point in found))
+
+
+def discretize(subject: Plant | Problem) -> Plant:
+    """The step map that controllers and maps use, as a discrete plant. Exact sampling puts the parameters' values in."""
+    model = _model(subject)
+    plant, (method, substeps) = model.plant, model.sampling
+    if method == "exact":
+        tables = ("states", "inputs", "disturbances")
+        ranges = {t: {v.symbol: tuple(plant.ranges((v,))[0]) for v in getattr(plant, t)} for t in tables}
+        rates = dict(zip(plant.x, map(plant.bind, plant.f), strict=True))
+        plant = Plant(dynamics=rates, step=model.dt, **ranges)  # type: ignore[arg-type]
+    after, stages = step_map(plant, method, substeps)
+    names = {stage: sp.Symbol(f"{stage.name}_{'_' * (stage.name + '_' in plant.scope.symbols)}") for stage in stages}
+    definitions = dict(plant.definitions) | {names[stage]: substitute(value, names) for stage, value in stages.items()}
+    dynamics = {x: substitute(value, names) for x, value in zip(plant.x, after, strict=True)}
+    return plant.replace(dynamics=dynamics, definitions=definitions, kind="discrete", method=None, substeps=None)
+
+
+def _model(subject: Plant | Problem) -> Model:
+    return lowered(Problem(subject) if isinstance(subject, Plant) else require_problem(subject))
+
+
+def _values(plant: Plant, at: Any) -> dict[sp.Symbol, sp.Expr]:
+    variables = plant.states + plant.inputs
+    with located("at"):
+        if not isinstance(at, Mapping | sp.Dict):
+            raise ModelError("it must map states and inputs to values, such as {x: 0}.")
+        return {
+            variables[plant.index(key, variables, "variable")].symbol: expression(v, plant.scope)
+            for key, v in at.items()
+        }
+
+
+def _roots(model: Model, fixed: dict[sp.Symbol, float]) -> list[Any]:
+    plant, n = model.plant, len(model.window)
+    symbols, rate = plant.x + plant.u, model.f - model.x * (plant.kind == "discrete")
+    free = np.array([symbol not in fixed for symbol in symbols])
+    ranges = np.vstack([model.window, np.where(np.isfinite(model.bounds), model.bounds, [-1.0, 1.0])])
+    spans = np.maximum(np.diff(ranges), 1e-300)
+    points = ranges[:, :1] + spans * np.random.default_rng(0).random((len(symbols), _STARTS))
+    points[~free] = np.array([fixed[symbol] for symbol in symbols if symbol in fixed])[:, None]
+    value, slope = model.kernel(rate), model.kernel(ca.vec(ca.jacobian(rate, ca.vertcat(model.x, model.u))))
+    for _ in range(80):
+        f = value(points[:n], points[n:]).T[..., None]
+        J = np.nan_to_num(slope(points[:n], points[n:]).T.reshape(_STARTS, -1, n) * spans, posinf=0.0, neginf=0.0)[
+            :, free
+        ].mT
+        move = (np.linalg.pinv(J, 1e-14) @ np.nan_to_num(f))[..., 0].T
+        points[free] -= spans[free] * move / np.maximum(1.0, 4 * np.abs(move).max(0, initial=0.0))
+    limits = np.vstack([model.window, model.bounds]) + 1e-9 * spans * [-1, 1]
+    inside = ((limits[:, :1] <= points) & (points <= limits[:, 1:]))[free].all(0)
+    resting = (np.abs(f[..., 0]) <= 1e-11 * (np.abs(J).sum(2) + 1e-6)).all(1) & inside
+    if (
+        resting.any()
+        and (np.linalg.matrix_rank(J[resting]) < free.sum()).all()
+        and np.ptp(points[:, resting] / spans, axis=1).max() > 0.1
+    ):
+        raise ModelError("at: the equilibria form a line or a surface; fix more states.")
+    roots: list[Any] = []
+    for point in sorted(map(tuple, points[free][:, resting].T)):
+        if all((np.abs(np.subtract(point, root)) > 1e-6 * spans[free, 0]).any() for root in roots):
+            roots.append(point)
+    return roots
+
+
+def _recognised(value: float) -> sp.Expr:
+    """A multiple of π/12 as that, and else the number to twelve digits."""
+    twelfths = value * 12 / np.pi
+    return round(twelfths) * sp.pi / 12 if abs(twelfths - round(twelfths)) < 1e-11 else exact(float(f"{value:.12g}"))

@@ -1,0 +1,47 @@
+"""Runs whose controller will hold one input for as long as the constraints hold. They need no more solves."""
+
+from functools import lru_cache
+
+import casadi as ca
+import numpy as np
+
+from feasym.solvers.core.arrays import Floats, Ints
+from feasym.solvers.core.between import REACH
+from feasym.solvers.core.loop import ClosedLoop
+from feasym.solvers.core.model import Kernel, Model
+from feasym.solvers.core.runs import Fate, Runs
+from feasym.solvers.core.trend import BLOCK, MINIMUM_STEPS, watch_trend
+
+
+@lru_cache(maxsize=16)
+def _stride(model: Model) -> tuple[int, Kernel]:
+    """Several steps in one call, as many as keep the graph small. They divide a block."""
+    step, states = model.function(model.next_state), [model.x]
+    length = next(count for count in (25, 5, 1) if count == 1 or count * step.n_instructions() <= 2000)
+    for _ in range(length):
+        states.append(step(states[-1], model.u, model.w, model.p, model.t))
+    return length, model.kernel(ca.vertcat(*states[1:]), compiled=True)
+
+
+def survivors(loop: ClosedLoop, states: Floats, inputs: Floats) -> Ints:
+    """The columns that last the minimum of steps with their inputs held, clear of every constraint and not closing."""
+    model, runs = loop.model, Runs(states, inputs)
+    length, stride = _stride(model)
+    runs.ends.fate[:] = Fate.UNDECIDED
+    for tick in range(BLOCK, MINIMUM_STEPS + 1, BLOCK):
+        if not (count := runs.compress()):
+            break
+        path = np.empty((len(states), BLOCK + 1, count))
+        path[:, 0] = runs.x
+        for step in range(0, BLOCK, length):
+            ahead = stride(runs.x, runs.memory).reshape(length, len(states), count)
+            path[:, step + 1 : step + 1 + length], runs.x = ahead.transpose(1, 0, 2), ahead[-1]
+        held = np.tile(runs.memory, BLOCK + 1) if not model.on_state.all() else runs.memory[:, 0]
+        excess = model.excess(path.reshape(len(states), -1), held).reshape(-1, BLOCK + 1, count)
+        # Clear by more than a step's reach, so that nothing breaks between the samples either.
+        with np.errstate(invalid="ignore", over="ignore"):
+            reach = REACH * (np.abs(np.diff(path, axis=1)) / model.scales.state[:, None, None]).max(0)
+            runs.end(~(excess[:, 1:].max(0, initial=-np.inf) + reach <= 0).all(0), Fate.UNDECIDED)
+        if tick > MINIMUM_STEPS // 4:
+            watch_trend(runs, excess[:, 1:], tick)
+    return np.flatnonzero(runs.ends.fate == Fate.SURVIVED)

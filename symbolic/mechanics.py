@@ -1,0 +1,151 @@
+"""Plants from the forms in which people derive them. Keyword arguments go on to `Plant`.
+
+Dynamic symbols may stand for any variable: q(t) is named q, and its derivative q_dot.
+"""
+
+import itertools
+import random
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import sympy as sp
+
+from feasym.symbolic.algebra import real_jacobian, static, substitute, symbols_in
+from feasym.symbolic.declarations import Table
+from feasym.symbolic.errors import ModelError, located, shorten
+from feasym.symbolic.plant import Plant
+from feasym.symbolic.variables import as_symbol
+
+
+def from_matrices(A: Any, B: Any, states: Any = None, inputs: Any = None, *, offset: Any = None, **more: Any) -> Plant:
+    """f = A x + B u + offset. `states` and `inputs` map names to ranges, or list ranges for x1, x2, ... and u1, ..."""
+    a, b = _matrix(A, "A"), _matrix(B, "B")
+    c = sp.zeros(a.rows, 1) if offset is None else _matrix(offset, "offset")
+    if not a.is_square or b.rows != a.rows or c.shape != (a.rows, 1):
+        raise ModelError(f"A is {a.shape}, B is {b.shape} and the offset {c.shape}; give (n, n), (n, m) and (n, 1).")
+    states, inputs = _named(states, "x", a.rows, (-1, 1)), _named(inputs, "u", b.cols, (-sp.oo, sp.oo))
+    rates = a * sp.Matrix(list(states)) + b * sp.Matrix(list(inputs)) + c
+    return Plant(states, inputs, dict(zip(states, rates, strict=True)), **more)
+
+
+def from_mass_matrix(mass: Any, forcing: Any, states: Table, inputs: Table | None = None, **more: Any) -> Plant:
+    """M(q) dv/dt = forcing and dq/dt = v. `states` has the coordinates q, then their speeds v, each with its window."""
+    coordinates, speeds = _halves(states)
+    full = sp.diag(sp.eye(len(speeds)), _matrix(mass, "mass"))
+    return _implicit(full, [*speeds, *_matrix(forcing, "forcing")], coordinates + speeds, states, inputs, more)
+
+
+def from_lagrangian(
+    lagrangian: Any, states: Table, inputs: Table | None = None, forces: Any = None, **more: Any
+) -> Plant:
+    """d/dt ∂L/∂v - ∂L/∂q = forces. `forces` has one for each coordinate, as a list or a mapping; by default the inputs."""
+    q, v = _halves(states)
+    if isinstance(forces, Mapping):
+        named = {as_symbol(key): value for key, value in forces.items()}
+        if unknown := named.keys() - set(q):
+            raise ModelError(f"forces: {min(map(str, unknown))} is not a coordinate; use {', '.join(map(str, q))}.")
+        forces = [named.get(coordinate, 0) for coordinate in q]
+    acting = _matrix(([*map(as_symbol, inputs or ())] or [0] * len(q)) if forces is None else forces, "forces")
+    if len(acting) != len(q):
+        raise ModelError(f"forces: there are {len(q)} coordinates and {len(acting)} forces; give one for each.")
+    value = _matrix([lagrangian], "the Lagrangian")
+    momenta, time = real_jacobian(value, v).T, [s for s in symbols_in(*value) - {*q, *v} if s.name == "t"]
+    forcing = acting.reshape(len(q), 1) + real_jacobian(value, q).T - real_jacobian(momenta, q) * sp.Matrix(v)
+    if time and "t" not in map(str, more.get("parameters") or ()):
+        forcing -= real_jacobian(momenta, time)
+    return from_mass_matrix(real_jacobian(momenta, v), forcing, states, inputs, **more)
+
+
+def from_mechanics(method: Any, states: Table, inputs: Table | None = None, **more: Any) -> Plant:
+    """From a `KanesMethod` or a `LagrangesMethod` whose equations are formed. `states` has a window for each q and u."""
+    try:
+        mass, forcing, variables = method.mass_matrix_full, method.forcing_full, [*method.q, *method.u]
+    except (AttributeError, ValueError, TypeError):
+        raise ModelError(
+            "this needs a KanesMethod after kanes_equations(), or a LagrangesMethod after form_lagranges_equations()."
+        ) from None
+    return _implicit(
+        _matrix(mass, "mass"), list(_matrix(forcing, "forcing")), [*map(as_symbol, variables)], states, inputs, more
+    )
+
+
+def _implicit(
+    mass: sp.Matrix, forcing: list[Any], moving: list[sp.Symbol], states: Table, inputs: Any, more: dict[str, Any]
+) -> Plant:
+    """Solve mass · d(moving)/dt = forcing by elimination. Each step is a definition, so that nothing swells."""
+    if not mass.is_square or mass.rows != len(forcing) or mass.rows < len(moving):
+        raise ModelError("the mass matrix, the forcing and the states differ in size; give one row for each speed.")
+    taken = {symbol.name for symbol in symbols_in(*mass, *forcing, *moving)} | set(
+        map(str, more.get("definitions") or ())
+    )
+    names = (sp.Symbol(name) for index in itertools.count() if (name := f"c_{index}") not in taken)
+    shared, entries = sp.cse([*mass.row_join(sp.Matrix(forcing))], names, order="none")
+    definitions, size, rng = dict(shared), mass.rows, random.Random(0)
+    # Pivots are chosen at a generic point, where an entry vanishes only if it always does.
+    point = {symbol: sp.Float(rng.uniform(0.3, 0.9)) for symbol in sorted(symbols_in(*mass, *forcing), key=str)}
+    for symbol, value in shared:
+        point[symbol] = substitute(value, point)
+
+    def named(value: sp.Expr) -> sp.Expr:
+        if value.is_Atom:
+            return value
+        definitions[symbol := next(names)], point[symbol] = value, substitute(value, point)
+        return symbol
+
+    def size_of(value: sp.Expr) -> float:
+        number = substitute(value, point)
+        return float(abs(number)) if number.is_number and number.is_finite else 1.0
+
+    rows = [[named(entry) for entry in entries[i * (size + 1) : (i + 1) * (size + 1)]] for i in range(size)]
+    for k in range(size):
+        sizes = [size_of(row[k]) for row in rows]
+        pivot = next((i for i in range(k, size) if sizes[i] > 1e-11 * max(sizes)), None)
+        if pivot is None:
+            raise ModelError(
+                "the mass matrix is singular; give every coordinate some inertia, or drop a redundant one."
+            )
+        rows[k], rows[pivot] = rows[pivot], rows[k]
+        for row in (row for row in rows[k + 1 :] if row[k] != 0):
+            factor = named(row[k] / rows[k][k])
+            row[k:] = [sp.S.Zero, *(named(a - factor * b) for a, b in zip(row[k + 1 :], rows[k][k + 1 :], strict=True))]
+    rates: list[sp.Expr] = []
+    for k in reversed(range(size)):
+        known = sp.Add(*(entry * rate for entry, rate in zip(rows[k][k + 1 : -1], rates, strict=True)))
+        rates.insert(0, named((rows[k][-1] - known) / rows[k][k]))
+    definitions = dict(more.pop("definitions", None) or {}) | definitions
+    return Plant(states, inputs, dict(zip(moving, rates, strict=False)), definitions=definitions, **more)
+
+
+def _halves(states: Table) -> tuple[list[sp.Symbol], list[sp.Symbol]]:
+    """The coordinates and their speeds. Derivatives find their coordinates in any order."""
+    keys = list(states)
+    if derivatives := [key for key in keys if isinstance(key, sp.Derivative)]:
+        keys = [*(derivative.expr for derivative in derivatives), *derivatives]
+    if len(keys) % 2 or len(keys) != len(states):
+        raise ModelError("[states]: give the coordinates and then their speeds, as many of each.")
+    symbols = [as_symbol(key) for key in keys]
+    return symbols[: len(keys) // 2], symbols[len(keys) // 2 :]
+
+
+def _matrix(given: Any, what: str) -> sp.Matrix:
+    with located(what):
+        try:
+            rows = given.tolist() if hasattr(given, "tolist") else given
+            rows = [
+                row if isinstance(row, list | tuple) else [row]
+                for row in (rows if isinstance(rows, Sequence) else [rows])
+            ]
+            return sp.Matrix([[static(sp.sympify(entry, strict=True)) for entry in row] for row in rows])
+        except (ValueError, TypeError):
+            raise ModelError(
+                f"got {shorten(given)}, but it must be a matrix of numbers or SymPy expressions."
+            ) from None
+
+
+def _named(given: Any, stem: str, count: int, default: tuple[Any, Any]) -> dict[sp.Symbol, Any]:
+    ranges = [default] * count if given is None else given
+    if len(ranges) != count:
+        raise ModelError(f"got {len(ranges)} ranges for {stem}, but the matrices have {count}; give one each.")
+    if isinstance(ranges, Mapping):
+        return {as_symbol(key): value for key, value in ranges.items()}
+    return dict(zip(sp.symbols(f"{stem}1:{count + 1}"), ranges, strict=True))
