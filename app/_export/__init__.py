@@ -1,26 +1,57 @@
-"""Stand-alone source files, with their verification report and a self-test."""
+"""Stand-alone source files, with their verification report and a self-test.
+
+A kind's `export` gives either a problem and formulas, for every target, or a `Library` of its own C.
+"""
 
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from feasym._export import files
 from feasym._export.functions import of_problem, of_result
+from feasym._export.library import Library, library_files
 from feasym._files import atomic
 from feasym._kinds import handler
 from feasym.codegen.targets import c, casadi, numpy
 from feasym.codegen.verification.check import Verifier
-from feasym.symbolic.errors import choice, located
+from feasym.symbolic.errors import ModelError, choice, located
 from feasym.symbolic.problem import Problem
 
 
-def export(subject: Any, folder: str | Path, *, target: str = "numpy") -> list[Path]:
-    """Write a problem's or a result's functions. Nothing is written until all of them are verified."""
+def export(subject: Any, folder: str | Path, *, target: str | None = None) -> list[Path]:
+    """Write a problem's functions, a controller or a result. Nothing is written until all of it is verified.
+
+    target: "numpy", "casadi" or "c"; by default the first of these that the subject has.
+    """
     with located("target"):
-        target = choice(target, ("numpy", "casadi", "c"))
-    problem, more = (subject, None) if isinstance(subject, Problem) else handler(subject, "export")(subject)
-    title = f"{problem.name or 'A model'}, exported by feasym."
-    stem = "_".join(["model", *re.findall(r"[a-z0-9]+", problem.name.lower()[:40])])
+        target = None if target is None else choice(target, ("numpy", "casadi", "c"))
+    contents = _contents(subject, target)
+    for name, content in contents.items():
+        with atomic(Path(folder, name)) as file:
+            file.write(content.encode() if isinstance(content, str) else content)
+    return [Path(folder, name) for name in contents]
+
+
+def _contents(subject: Any, target: str | None) -> Mapping[str, str | bytes]:
+    if isinstance(subject, Problem):
+        return _formula_files(subject, None, target or "numpy")
+    found = handler(subject, "export")(subject)
+    if not isinstance(found, Library):
+        return _formula_files(found[0], found[1], target or "numpy")
+    if target not in (None, "c"):
+        raise ModelError(f'target: this result is exported only as C, not as "{target}"; give "c".')
+    return library_files(found, *_names(found.problem, found.job))
+
+
+def _names(problem: Problem, job: str) -> tuple[str, str]:
+    """The stem of the files and functions, and the title."""
+    stem = "_".join([job, *re.findall(r"[a-z0-9]+", problem.name.lower()[:40])])
+    return stem, f"{problem.name or 'A model'}, exported by feasym."
+
+
+def _formula_files(problem: Problem, more: Mapping[str, Any] | None, target: str) -> dict[str, str]:
+    stem, title = _names(problem, "model")
     prefix = f"{stem}_" if target == "c" else ""
     wanted = list(of_problem(problem, prefix) if more is None else of_result(problem, more, prefix))
     routines = [specification.routine for specification in wanted]
@@ -36,7 +67,4 @@ def export(subject: Any, folder: str | Path, *, target: str = "numpy") -> list[P
     texts["verification.txt"] = "\n\n".join(report.text() for report in reports) + "\n"
     test = files.c_test if target == "c" else files.python_test
     texts["selftest.c" if target == "c" else "selftest.py"] = test(stem, wanted, reports)
-    for name, text in texts.items():
-        with atomic(Path(folder, name)) as file:
-            file.write(text.encode())
-    return [Path(folder, name) for name in texts]
+    return texts

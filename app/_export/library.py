@@ -1,0 +1,136 @@
+"""A result as a small C library: its header, its source, a check of the compiled code, and a self-test."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from textwrap import indent, wrap
+
+import numpy as np
+
+from feasym._export.printers import braces
+from feasym.codegen.program import Program
+from feasym.codegen.routine import Argument, Routine, harmless
+from feasym.codegen.targets import c
+from feasym.solvers.core.arrays import Floats, Ints
+from feasym.symbolic.errors import SolverError
+from feasym.symbolic.problem import Problem
+
+_CASES = 16  # for each returned value
+
+
+@dataclass(frozen=True)
+class Cases:
+    """What Python gives, one row a case: an array for each argument, the returned value, and the output.
+
+    An output of NaN is not compared. `tolerance` is absolute, and broadcasts against `outputs`.
+    """
+
+    given: tuple[Floats, ...]
+    returned: Ints
+    outputs: Floats
+    tolerance: Floats | float = 0.0
+
+
+@dataclass(frozen=True)
+class Entry:
+    """The public function `int <stem>_<name>(const double <argument>[]..., double <output>[])`, with this C body."""
+
+    name: str
+    summary: str
+    arguments: tuple[Argument, ...]
+    output: Argument | None
+    body: str
+    cases: Cases
+
+
+@dataclass(frozen=True)
+class Library:
+    """What a kind's `export` returns to supply its own C. `job` starts the files' names; `code` is all static."""
+
+    problem: Problem
+    job: str
+    description: str
+    code: str
+    entries: tuple[Entry, ...]
+
+
+def library_files(library: Library, stem: str, title: str) -> dict[str, str]:
+    """The files' texts, once the compiled code has given Python's answer in every case."""
+    header = _header(library, stem, title)
+    definitions = [f"{_prototype(e, stem)}\n{{\n{indent(e.body.strip(), '    ')}\n}}\n" for e in library.entries]
+    source = "\n".join(
+        [f'/* {harmless(title)} */\n\n#include "{stem}.h"\n\n#include <math.h>\n', library.code, *definitions]
+    )
+    report = "".join(_checked(library, stem, header, source))
+    return {f"{stem}.h": header, f"{stem}.c": source, "verification.txt": report, "selftest.c": _test(library, stem)}
+
+
+def _prototype(entry: Entry, stem: str) -> str:
+    listed = [f"const double {a.name}[{a.size}]" for a in entry.arguments]
+    listed += [f"double {entry.output.name}[{entry.output.size}]"] if entry.output else []
+    return f"int {stem}_{entry.name}({', '.join(listed)})"
+
+
+def _comment(*paragraphs: str, table: tuple[str, ...] = ()) -> str:
+    lines = [line for text in paragraphs for line in wrap(harmless(text), 110)] + [harmless(row) for row in table]
+    return "/* " + "\n * ".join(lines) + "\n */"
+
+
+def _header(library: Library, stem: str, title: str) -> str:
+    usage = "C99. It allocates nothing and keeps nothing between calls. Link with -lm, and do not use -ffast-math."
+    lines = [_comment(title, library.description, usage), f"#ifndef {stem.upper()}_H", f"#define {stem.upper()}_H", ""]
+    lines += ["#ifdef __cplusplus", 'extern "C" {', "#endif", ""]
+    for entry in library.entries:
+        arrays = filter(None, [*entry.arguments, entry.output])
+        table = tuple(f"  {a.name}[{i}]  {name}" for a in arrays for i, name in enumerate(a.entries))
+        lines += [_comment(entry.summary, table=table), f"{_prototype(entry, stem)};\n"]
+    return "\n".join([*lines, "#ifdef __cplusplus", "}", "#endif", "#endif", ""])
+
+
+def _checked(library: Library, stem: str, header: str, source: str) -> Iterator[str]:
+    routines = []
+    for entry in library.entries:
+        width = 1 + entry.cases.outputs.shape[1]
+        routines.append(Routine(f"checked_{entry.name}", "", entry.arguments, (width,), Program((), (), ())))
+        given = ", ".join([a.name for a in entry.arguments] + ["out + 1"] * bool(entry.output))
+        source += f"{c.prototype(routines[-1])} {{ out[0] = {stem}_{entry.name}({given}); }}\n"
+    for entry, run in zip(library.entries, c.load(source, routines, (f"{stem}.h", header)), strict=True):
+        cases = entry.cases
+        found = run(list(cases.given))
+        error = np.where(np.isnan(cases.outputs), 0.0, np.abs(found[:, 1:] - cases.outputs))
+        wrong = (found[:, 0] != cases.returned) | ~(error <= cases.tolerance).all(1)
+        if wrong.any():
+            first = int(wrong.argmax())
+            raise SolverError(
+                f"The C function {stem}_{entry.name} differs from Python in {wrong.sum()} of {len(wrong)} cases, "
+                f"such as {', '.join(str(a[first].tolist()) for a in cases.given)}; nothing was written.",
+                found[first],
+            )
+        counts = ", ".join(f"{v} in {k}" for v, k in zip(*np.unique(cases.returned, return_counts=True), strict=True))
+        yield f"{stem}_{entry.name}: compiled, and equal to Python in {len(wrong)} cases (it returned {counts})."
+        yield f" The largest difference in an output is {error.max(initial=0.0):.3g}.\n" if entry.output else "\n"
+
+
+def _test(library: Library, stem: str) -> str:
+    lines = [
+        f"/* cc -std=c99 selftest.c {stem}.c -lm -o selftest && ./selftest */",
+        f'#include <math.h>\n#include <stdio.h>\n#include "{stem}.h"\n\nstatic int failures;\n',
+        "static void check(int right, int line)\n{\n    if (!right) {",
+        '        printf("the case on line %d fails\\n", line);\n        ++failures;\n    }\n}\n\nint main(void)\n{',
+    ]
+    if sizes := [len(entry.output.entries) for entry in library.entries if entry.output]:
+        lines.append(f"    double out[{max(sizes)}];")
+    for entry in library.entries:
+        cases = entry.cases
+        allowed = np.broadcast_to(cases.tolerance, cases.outputs.shape)
+        for value in np.unique(cases.returned):
+            those = np.flatnonzero(cases.returned == value)
+            for k in those[:: -(-len(those) // _CASES)]:
+                given = [f"(const double[]){braces(a[k])}" for a in cases.given] + ["out"] * bool(entry.output)
+                tests = [f"{stem}_{entry.name}({', '.join(given)}) == {int(value)}"]
+                tests += [
+                    f"fabs(out[{i}] - {c.C99.number(right)}) <= {c.C99.number(allowed[k, i])}"
+                    for i, right in enumerate(cases.outputs[k])
+                    if not np.isnan(right)
+                ]
+                lines.append(f"    check({' && '.join(tests)}, __LINE__);")
+    return "\n".join([*lines, '    puts(failures ? "FAILED" : "passed");', "    return failures != 0;\n}\n"])
