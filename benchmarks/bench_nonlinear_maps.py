@@ -9,6 +9,7 @@ from harness import fresh, row, timed
 from solver_loop import SolverLoop, do_mpc_controller
 
 import feasym as fs
+from feasym.solvers.core.model import lowered
 
 SLICES = {"dubins": {"theta": 0}, "limited_pendulum": None}
 EVERY = 11  # the slow baselines run on every 11th node, and their time is scaled up
@@ -30,7 +31,7 @@ def baseline(model, solver, steps, every):
 
 def closed_loop_inputs(step, problem, start):
     x, inputs = np.array(start), []
-    advance = fs.controller(problem)._loop.model.step
+    advance = lowered(problem).step
     seconds = []
     for _ in range(60):
         time, u = timed(lambda x=x: np.ravel(step(x)))
@@ -64,7 +65,7 @@ def main():
 
     for model, start in (
         ("limited_pendulum", [-0.6, 0.9]),
-        ("dubins", [-2.5, 0.3, 0]),
+        ("cart_pole", [0.5, 0.2, 0, 0]),
         ("double_integrator", [-4.5, 2]),
     ):
         problem = fs.load(model)

@@ -8,6 +8,7 @@ import numpy as np
 from feasym.solvers.core.model import lowered
 from feasym.symbolic.rows import virtual_rows
 
+warnings.filterwarnings("ignore", category=FutureWarning)  # do-mpc calls NumPy on CasADi values
 BATCH, SLACK = 256, 1e-7
 QUIET = {"print_time": False, "error_on_fail": False, "show_eval_warnings": False}
 IPOPT = {"ipopt.print_level": 0, "ipopt.sb": "yes", "ipopt.max_iter": 200}
@@ -42,6 +43,10 @@ class SolverLoop:
             x, costs, limits = stage(x, plan[:, min(i, horizon - 1)])
             cost, h = cost + costs[int(i == horizon)], [*h, limits]
         rows = [h[row.step][row.limit] - row.decay * h[row.earlier][row.limit] for row in virtual.rows]
+        slack = ca.SX.sym("slack", len(soft := [index for index, row in enumerate(virtual.rows) if row.weight]))
+        for index, amount in zip(soft, slack.elements(), strict=True):
+            rows[index], cost = rows[index] - amount, cost + virtual.rows[index].weight * amount
+        self.planned, plan = plan.numel(), ca.vertcat(ca.vec(plan), slack)
         steered = ca.vertcat(ca.SX(0, 1), *(row for row in rows if ca.depends_on(row, ca.vec(plan))))
         program = {"x": ca.vec(plan), "p": start, "f": cost, "g": steered}
         if solver == "daqp":
@@ -53,7 +58,7 @@ class SolverLoop:
                 program,
                 QUIET | (SQP if solver == "sqp" else IPOPT),
             )
-        self.low, self.high = np.tile(model.bounds.T, horizon)
+        self.low, self.high = np.hstack([np.tile(model.bounds.T, horizon), np.tile([[0], [np.inf]], len(soft))])
         guess, state = ca.MX.sym("guess", plan.numel()), ca.MX.sym("state", start.numel())
         found = ca.fmin(ca.fmax(core(x0=guess, p=state, lbx=self.low, ubx=self.high, ubg=0)["x"], self.low), self.high)
         replay = ca.Function("replay", [ca.vec(plan), start], [ca.mmax(ca.vertcat(-1, *rows))])
@@ -85,7 +90,7 @@ class SolverLoop:
             moving = np.abs(after - x).max(0) > 1e-9
             efr[alive[~moving]] = True
             alive, x = alive[moving], after[:, moving]
-            plans = np.vstack([plans[self.width :], plans[-self.width :]])[:, moving]
+            plans = np.vstack([plans[self.width : self.planned], plans[self.planned - self.width :]])[:, moving]
         efr[alive] = True
         return ifr, efr
 
@@ -106,7 +111,11 @@ def do_mpc_controller(problem):
     after, costs, _ = stage(x, u)
     mpc.set_objective(lterm=costs[0], mterm=costs[1])
     mpc.set_rterm(u=0)
-    mpc.set_nl_cons("limits", stage(after, u)[2], ub=0)
+    for index, limit in enumerate(lowered(problem).limits):
+        weight = limit.form and limit.form.weight
+        soft = {"soft_constraint": True, "penalty_term_cons": weight} if weight else {}
+        mpc.set_nl_cons(f"limit{index}", stage(after, u)[2][index], ub=0, **soft)
+    mpc.scaling["_u", "u"] = np.abs(bounds).max(1)
     mpc.bounds["lower", "_u", "u"], mpc.bounds["upper", "_u", "u"] = bounds.T
     mpc.setup()
     mpc.set_initial_guess()

@@ -29,7 +29,7 @@ class LookUp:
     @classmethod
     def of(cls, given: Any, scope: Scope, number: Callable[[sp.Expr], float]) -> "LookUp":
         if isinstance(given, LookUp):
-            given = vars(given)
+            given = {"x": given.x, "y": given.y, "kind": given.kind}
         if not isinstance(given, Mapping) or not {"x", "y"} <= set(given) <= {"x", "y", "kind"}:
             raise ModelError(
                 'a table has x, y and optionally kind, such as { x = [0, 1], y = [2, 3], kind = "linear" }.'

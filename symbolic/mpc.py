@@ -2,6 +2,7 @@
 
 import math
 import numbers
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, fields, replace
 from typing import Any
@@ -110,7 +111,7 @@ def _own_scope(value: object) -> Scope:
 
 def _number(value: Expression, check: Callable[[Any], float]) -> float | str:
     """A checked number, or the text of an expression that only a plant can evaluate."""
-    if isinstance(value, sp.Basic):
+    if isinstance(value, sp.Basic) or (isinstance(value, str) and re.fullmatch(r"[\d.\s]+", value)):
         value = to_value(expression(value, _own_scope(value)))
     return value if isinstance(value, str) else check(value)
 

@@ -61,4 +61,7 @@ def _cross(a: Any, b: Any) -> Any:
 def _crosses_itself(corners: Any) -> bool:
     start, edge = corners[:, None], (np.roll(corners, -1) - corners)[:, None]
     sides = _cross(edge, start.T - start) * _cross(edge, (start + edge).T - start)
-    return bool(((sides < 0) & (sides.T < 0)).any() or _cross(corners, np.roll(corners, -1)).sum() == 0)
+    return bool(
+        (np.maximum(sides, sides.T) < -1e-12 * np.abs(edge * edge.T) ** 2).any()
+        or _cross(corners, np.roll(corners, -1)).sum() == 0
+    )

@@ -1,5 +1,6 @@
 """The `feasym` command. Each command imports the heavy libraries only when it runs."""
 
+import io
 import os
 import sys
 from pkgutil import iter_modules, resolve_name
@@ -43,6 +44,8 @@ def _root(
 
 def main() -> None:
     """Exit status: 0 done, 1 the solver failed, 2 bad input, 130 interrupted."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="feasym")
     except SystemExit as stop:

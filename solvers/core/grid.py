@@ -72,7 +72,7 @@ class Grid:
 def default_view(problem: Problem, counts: Any, at: Mapping[Any, Any]) -> tuple[Any, dict[Any, Any]]:
     """The counts and the slice to draw when no counts are given.
 
-    Above three free states, all but the first two are fixed: at the setpoint, or at the window's point nearest zero.
+    Above three free states, all but the first two are fixed: at the setpoint, or zero, or mid-window.
     """
     plant = problem.plant
     free = [index for index in range(len(plant.states)) if index not in fixed_states(plant, at)]
@@ -80,7 +80,9 @@ def default_view(problem: Problem, counts: Any, at: Mapping[Any, Any]) -> tuple[
         return 101 if counts is None else counts, dict(at)
     if len(free) == 3:
         return [101, 101, 6 if plant.states[free[2]].periodic else 5], dict(at)
-    rest = dict(zip(plant.x, np.clip(0.0, *plant.window.T), strict=True)) | dict(problem.setpoint)
+    rest = dict(zip(plant.x, np.where(plant.window.prod(1) <= 0, 0.0, plant.window.mean(1)), strict=True)) | dict(
+        problem.setpoint
+    )
     return 101, {plant.x[index]: rest[plant.x[index]] for index in free[2:]} | dict(at)
 
 

@@ -112,6 +112,9 @@ class Setup:
             parts.append(f"disturbed by {_title(self.disturbance)}")
         elif len(self.disturbance):
             parts.append(f"with {describe((self.true or self.problem).plant.w, self.disturbance)}")
+        if model.signals:
+            held = [signal.symbol for signal in model.signals]
+            parts.append(describe(held, (float(model.values[symbol]) for symbol in held)))
         return ", ".join(parts) + (f"; {self.goal}" if self.goal else "")
 
 
@@ -144,7 +147,7 @@ def _mpc(model: Model, mpc: MPC, varying: bool) -> Controller:
     if is_quadratic(model, virtual) and not varying:
         with suppress(NotConvexError):
             return LinearMPC(model, virtual)
-    from feasym.solvers.feasibility.nonlinear.mpc import NonlinearMPC  # it imports Numba, which is slow
+    from feasym.solvers.feasibility.nonlinear.mpc import NonlinearMPC  # it loads LLVM, which linear maps do without
 
     return NonlinearMPC(model, virtual)
 

@@ -49,7 +49,7 @@ def test_map_as_json(feasym, options, efr):
         ("map braking --set a_brake", "name=value"),
         ("map braking --format gif", "--format"),
         ("map braking --trajectory 1", "needs 2"),
-        ("simulate braking", "--x0"),
+        ("simulate braking --x0 1", "needs 2"),
         ("simulate braking --x0 1,1 --duration 1e12", "too many"),
     ],
 )

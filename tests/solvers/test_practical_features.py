@@ -81,19 +81,19 @@ def test_a_moving_limit_is_held_by_maps_and_followed_by_runs():
 
 
 @pytest.mark.parametrize(
-    ("model", "state", "changes", "kept"),
+    ("model", "state", "changes"),
     [
-        ("braking", [2.9, 7], {"a_brake": -9, "d_safe": 0.2}, True),
-        ("cruise_control", [50, 20], {"lead_speed": 10, "mass": 1400}, True),
-        ("dubins", [-2, 0.3, 0], {"radius": 1.2}, True),
+        ("braking", [2.9, 7], {"a_brake": -9, "d_safe": 0.2}),
+        ("cruise_control", [50, 20], {"lead_speed": 10, "mass": 1400}),
+        ("dubins", [-2, 0.3, 0], {"radius": 1.2}),
     ],
 )
-def test_parameters_change_on_a_running_controller(model, state, changes, kept):
+def test_parameters_change_on_a_running_controller(model, state, changes):
     controller, changed = fs.controller(fs.load(model)), fs.load(model, **changes)
     controller.set()
     before, solver = controller(state), controller._loop.controller
     controller.set(**changes)
-    assert (controller._loop.controller is solver) == kept
+    assert controller._loop.controller is solver
     assert controller(state) == pytest.approx(fs.controller(changed)(state), rel=1e-6) != before
     assert controller.setup.problem == changed
 

@@ -11,7 +11,9 @@ _DEFAULT_STEPS = 100
 
 def command(
     model: o.Model,
-    x0: Annotated[str | None, o.text_option("X1,X2,...", "The starting state.", "--x0")] = None,
+    x0: Annotated[
+        str | None, o.text_option("X1,X2,...", "The starting state.  [default: the middle of the window]", "--x0")
+    ] = None,
     duration: Annotated[
         str | None, o.text_option("TIME", f"How long to run.  [default: {_DEFAULT_STEPS} steps]")
     ] = None,
@@ -40,8 +42,6 @@ def command(
     from feasym.solvers.feasibility.simulation import simulate
 
     problem, picture = o.load(model, settings), o.picture_format(picture)
-    if x0 is None:
-        raise ModelError(f"--x0: give the starting state, as values for {','.join(map(str, problem.plant.x))}.")
     keys = {
         "horizon": horizon,
         "form": form,
@@ -52,10 +52,15 @@ def command(
         "between": between,
     }
     controller = o.controller_with(problem, policy, fallback, **keys, terminal=terminal, constraints=constraints)
+    middle = {
+        x: mean
+        for index, (x, mean) in enumerate(zip(problem.plant.x, problem.plant.window.mean(1), strict=True))
+        if index not in problem.plant.held
+    }
     run = simulate(
         problem,
         controller,
-        o.state(x0, problem, "--x0"),
+        middle if x0 is None else o.state(x0, problem, "--x0"),
         duration or _DEFAULT_STEPS * (problem.plant.dt or 0.1),
         signals=o.assignments(signal, "--signal") or None,
         on_failure="stop",

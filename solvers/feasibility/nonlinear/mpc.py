@@ -2,22 +2,27 @@
 
 import bisect
 from collections.abc import Callable
+from pathlib import Path
 
 import numpy as np
 
+from feasym.codegen.standalone import Standalone
+from feasym.solvers.core import controller, tolerance
 from feasym.solvers.core.arrays import Floats, Ints, Mask
 from feasym.solvers.core.controller import Action, Memory, Status
 from feasym.solvers.core.model import Model
 from feasym.solvers.core.tolerance import TOLERANCE
-from feasym.solvers.feasibility.nonlinear.program import LIMITS, Program, compile_program, workspace
-from feasym.solvers.feasibility.nonlinear.qp import qp_space
-from feasym.solvers.feasibility.nonlinear.search import MOST_STARTS
-from feasym.solvers.feasibility.nonlinear.sqp import FREE, solve_batch
+from feasym.solvers.feasibility.nonlinear.program import LIMITS, Program, compile_program
+from feasym.solvers.feasibility.nonlinear.space import FREE, qp_space, workspace
 from feasym.solvers.feasibility.obstacle import Obstacle
 from feasym.symbolic.algebra import symbols_in
 from feasym.symbolic.rows import VirtualRows
 
 _STATES_A_CALL = 256  # compiled code does not see Ctrl-C
+_SOLVE_BATCH = Standalone(
+    "feasym.solvers.feasibility.nonlinear.sqp:solve_batch",
+    [*Path(__file__).parent.glob("*.py"), Path(controller.__file__), Path(tolerance.__file__)],
+)
 
 
 class NonlinearMPC:
@@ -30,7 +35,7 @@ class NonlinearMPC:
         self.model, self.virtual, self.bounds = model, virtual, model.bounds
         self.compiled = compile_program(model, virtual)
         self.program = program = self.compiled.program
-        self.work = workspace(program, LIMITS + len(virtual.limits), MOST_STARTS)
+        self.work = workspace(program, LIMITS + len(virtual.limits))
         # Whether a run that keeps the constraints keeps every row of every prediction too.
         turning = {state.symbol for state in model.plant.states if state.periodic}
         self.rows_are_real = (
@@ -39,6 +44,7 @@ class NonlinearMPC:
             and not turning & symbols_in(*(limit.h for limit in model.limits))
         )
         self.qp = qp_space(len(program.low), len(virtual.rows))
+        self.solve_batch = _SOLVE_BATCH.bind(program, self.work, self.qp)
 
     def start(self, count: int) -> Memory:
         return np.zeros((len(self.program.low) + 1, count))
@@ -98,9 +104,10 @@ class NonlinearMPC:
 
     def _solve(self, program: Program, states: Floats, memory: Memory, *, optimal: bool) -> tuple[Ints, Floats]:
         points, plans, status = states.T.copy(), memory.T.copy(), np.empty(states.shape[1], np.int8)
+        solve_batch = self.solve_batch if program is self.program else _SOLVE_BATCH.bind(program, self.work, self.qp)
         for start in range(0, len(points), _STATES_A_CALL):
             part = slice(start, start + _STATES_A_CALL)
-            solve_batch(program, self.work, self.qp, points[part], plans[part], status[part], optimal)
+            solve_batch(points[part], plans[part], status[part], optimal)
         return status, plans
 
     def _inputs(self, scaled: Floats) -> Floats:

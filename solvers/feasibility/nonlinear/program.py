@@ -49,32 +49,6 @@ class Program(NamedTuple):
     cost_sees_state: bool
 
 
-class Work(NamedTuple):
-    """Scratch for one solve at a time. Matrices have the plan's index last, or first where it is summed over."""
-
-    argument: Floats
-    result: Floats
-    path: Floats  # (substep, state)
-    terms: Floats  # (step, term)
-    rows: Floats
-    substep_slopes: Floats  # (substep, variable, state)
-    chain: Floats  # (substep, variable, state): how the state at a substep's start moves with its step's variables
-    step_slopes: Floats  # (step, variable, state)
-    term_slopes: Floats  # (step, variable, term)
-    weights: Floats  # (step, term)
-    costate: Floats  # (2, state)
-    curvature: Floats  # (2, variable, variable)
-    sensitivity: Floats  # (step, state, plan)
-    sweep: Floats  # (2, variable, plan)
-    gradient: Floats
-    jacobian: Floats  # (plan, row)
-    hessian: Floats
-    multipliers: Floats
-    plans: Floats  # (5, plan)
-    tried: Floats  # (start, plan)
-    scores: Floats  # (guess)
-
-
 class Compiled(NamedTuple):
     program: Program
     row_scale: Floats
@@ -129,35 +103,6 @@ def compile_program(model: Model, virtual: VirtualRows) -> Compiled:
         cost_sees_state=bool(ca.depends_on(costs, model.x)),
     )
     return Compiled(program, limit_scales[term], tuple(code))
-
-
-def workspace(program: Program, terms: int, starts: int) -> Work:
-    m, n, size, rows = len(program.gain), program.gain.shape[1] - 1, len(program.low), len(program.row_term)
-    steps, width = size // m, n + m
-    shapes = {
-        "argument": width + len(program.constants) + max(n, terms),
-        "result": width * max(width, terms),
-        "path": (steps * program.substeps + 1, n),
-        "terms": (steps + 1, terms),
-        "rows": rows,
-        "substep_slopes": (steps * program.substeps, width, n),
-        "chain": (steps * program.substeps, width, n),
-        "step_slopes": (steps, width, n),
-        "term_slopes": (steps + 1, width, terms),
-        "weights": (steps + 1, terms),
-        "costate": (2, n),
-        "curvature": (2, width, width),
-        "sensitivity": (steps + 1, n, size),
-        "sweep": (2, width, size),
-        "gradient": size,
-        "jacobian": (size, rows),
-        "hessian": (size, size),
-        "multipliers": rows,
-        "plans": (5, size),
-        "tried": (2 * starts + 2, size),
-        "scores": len(program.guesses),
-    }
-    return Work(**{name: np.zeros(shape) for name, shape in shapes.items()})  # type: ignore[arg-type]
 
 
 def _with_derivatives(output: ca.SX, variables: ca.SX, constants: ca.SX) -> tuple[Any, ...]:

@@ -8,43 +8,14 @@ compiled SQP loop, where a call into CasADi would cost several times the solve.
 """
 
 import math
-from typing import Any, NamedTuple
-
-import numpy as np
 
 from feasym.codegen.jit import inner
-from feasym.solvers.core.arrays import Floats, Ints
+from feasym.solvers.core.arrays import Floats
+from feasym.solvers.feasibility.nonlinear.space import QP
 
 _EXACT = 1e-13
 _ROUND_OFF = 1e-10
 _IMPLIED = 2  # in `is_active`: it holds because the active constraints do
-
-
-class QP(NamedTuple):
-    """Constraints are numbered: the upper bounds, the lower bounds, then the rows."""
-
-    root: Floats  # H⁻¹ = rootᵀ root
-    q: Floats
-    g: Floats
-    price: Floats
-    low: Floats
-    high: Floats
-    d: Floats
-    y: Floats  # the rows' multipliers
-    triangle: Floats
-    vectors: Floats  # (5, size)
-    values: Floats
-    sign: Floats
-    active: Ints
-    is_active: Ints
-
-
-def qp_space(size: int, rows: int) -> QP:
-    square, plan, row = (size, size), size, rows
-    floats: Any = (
-        np.zeros(shape) for shape in (square, plan, row, row, plan, plan, plan, row, square, (5, size), row, row)
-    )
-    return QP(*floats, np.zeros(size, np.int64), np.zeros(2 * size + rows, np.int64))  # type: ignore[call-arg]
 
 
 @inner

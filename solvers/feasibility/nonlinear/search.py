@@ -5,13 +5,13 @@ import math
 from feasym.codegen.jit import inner
 from feasym.solvers.core.arrays import Floats
 from feasym.solvers.core.tolerance import TOLERANCE
-from feasym.solvers.feasibility.nonlinear.program import Program, Work
-from feasym.solvers.feasibility.nonlinear.qp import QP, solve_qp
+from feasym.solvers.feasibility.nonlinear.program import Program
+from feasym.solvers.feasibility.nonlinear.qp import solve_qp
 from feasym.solvers.feasibility.nonlinear.shooting import differentiate_terms, linearise, replay, violation
+from feasym.solvers.feasibility.nonlinear.space import MOST_STARTS, QP, Work
 
 EXACT = TOLERANCE / 100
 FOUND, STUCK, GAVE_UP = 0, 1, 2
-MOST_STARTS = 24
 TRIAL, START, KEPT, WARM, STEP = range(5)  # the rows of `Work.plans`
 _ITERATIONS = 100
 _STATIONARY = 1e-2  # a plan is stuck if, to first order, no plan in reach removes this share of its violation

@@ -4,7 +4,8 @@ import math
 
 from feasym.codegen.jit import call, inner
 from feasym.solvers.core.arrays import Floats
-from feasym.solvers.feasibility.nonlinear.program import CURVATURE, SLOPE, STAGE, TERMINAL, VALUE, Program, Work
+from feasym.solvers.feasibility.nonlinear.program import CURVATURE, SLOPE, STAGE, TERMINAL, VALUE, Program
+from feasym.solvers.feasibility.nonlinear.space import Work
 
 
 @inner

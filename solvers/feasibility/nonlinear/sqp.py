@@ -2,12 +2,12 @@
 
 import math
 
-from feasym.codegen.jit import inner, kernel
+from feasym.codegen.jit import inner
 from feasym.solvers.core.arrays import Floats, Ints
 from feasym.solvers.core.controller import Status
 from feasym.solvers.core.tolerance import TOLERANCE
-from feasym.solvers.feasibility.nonlinear.program import STAGE, Program, Work
-from feasym.solvers.feasibility.nonlinear.qp import QP, factor, solve_qp
+from feasym.solvers.feasibility.nonlinear.program import STAGE, Program
+from feasym.solvers.feasibility.nonlinear.qp import factor, solve_qp
 from feasym.solvers.feasibility.nonlinear.search import (
     EXACT,
     FOUND,
@@ -21,16 +21,16 @@ from feasym.solvers.feasibility.nonlinear.search import (
     search,
 )
 from feasym.solvers.feasibility.nonlinear.shooting import curve, differentiate_terms, linearise, replay, violation
+from feasym.solvers.feasibility.nonlinear.space import FREE, QP, Work
 
 _ITERATIONS = 100
 _BACKTRACKS = 16
-FREE = 2.0  # in a run's memory: it has a plan, and no row had a say in it
+_OPTIMAL, _FEASIBLE, _NO_PLAN = range(3)
 _CONVERGED = 1e-4  # Newton's method leaves about the square of its last step
 _SOLVED, _PROVEN_INFEASIBLE = int(Status.SOLVED), int(Status.PROVEN_INFEASIBLE)
 _INFEASIBLE, _UNDECIDED = int(Status.INFEASIBLE), int(Status.UNDECIDED)
 
 
-@kernel
 def solve_batch(p: Program, w: Work, s: QP, states: Floats, memory: Floats, status: Ints, optimal: bool) -> None:
     """Each row of `memory` is a run's last plan and whether it has one. It is replaced by the new plan."""
     size, m = len(p.low), p.gain.shape[0]
@@ -55,9 +55,11 @@ def _solve(p: Program, w: Work, s: QP, plan: Floats, cost: float, warm: bool, op
     other = w.plans[WARM]
     if warm:
         assign(other, plan)
-        if _optimise(p, w, s, plan, cost):
+        reached = _optimise(p, w, s, plan, cost)
+        if reached == _OPTIMAL:
             return _SOLVED
-        assign(plan, other)
+        if reached == _NO_PLAN:
+            assign(plan, other)
     else:
         idle = violation(p, w)[0] if cost < math.inf else math.inf
         steered_cost = replay(p, w, other, True)
@@ -73,8 +75,8 @@ def _solve(p: Program, w: Work, s: QP, plan: Floats, cost: float, warm: bool, op
 
 
 @inner
-def _optimise(p: Program, w: Work, s: QP, plan: Floats, cost: float) -> bool:
-    """SQP with the exact Hessian and an l1 merit, from the plan last replayed. True if `plan` ends feasible.
+def _optimise(p: Program, w: Work, s: QP, plan: Floats, cost: float) -> int:
+    """SQP with the exact Hessian and an l1 merit, from the plan last replayed. Gives what `plan` then is.
 
     If it does not converge, the plan is the cheapest feasible one that it met.
     """
@@ -130,13 +132,13 @@ def _optimise(p: Program, w: Work, s: QP, plan: Floats, cost: float) -> bool:
         assign(plan, trial)
         cost, total, worst = new_cost, new_total, new_worst
         if length < (_CONVERGED if damping == 0 else _CONVERGED / 100) and worst <= (TOLERANCE if relaxed else EXACT):
-            return True
+            return _OPTIMAL
 
     if restore(p, w, s, plan)[0] == FOUND and replay(p, w, plan, False) <= kept_cost:
-        return True
+        return _FEASIBLE
     if kept_cost < math.inf:
         assign(plan, kept)
-    return kept_cost < math.inf
+    return _FEASIBLE if kept_cost < math.inf else _NO_PLAN
 
 
 @inner

@@ -1,0 +1,91 @@
+"""A Numba loop kept as plain machine code. Once it is cached, running it needs no Numba, which is slow to start."""
+
+import ctypes
+import struct
+import threading
+from array import array
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
+
+import llvmlite
+import numpy as np
+
+from feasym.codegen import cache
+from feasym.codegen.llvm.engine import _host, address_of
+
+_ENTRY = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p)
+
+
+class Standalone:
+    """`name` is "module:function", a plain function that calls `inner` kernels and returns nothing.
+
+    It is compiled for the types of the first call. `sources` are the files that its code and constants come from.
+    """
+
+    def __init__(self, name: str, sources: Iterable[Path]) -> None:
+        self._name, self._sources = name, sorted([*sources, Path(__file__), Path(__file__).with_name("jit.py")])
+        self._entry: Any = None
+        self._lock = threading.Lock()
+
+    def bind(self, *first: Any) -> Callable[..., None]:
+        """The function with its first arguments given. Their arrays may change, but only in place."""
+        fixed = _slots(first)
+
+        def run(*rest: Any) -> None:
+            table = array("q", fixed + _slots(rest))
+            if (self._entry or self._load(first + rest, len(table)))(table.buffer_info()[0]):
+                raise RuntimeError(f"{self._name} failed")
+
+        return run
+
+    def _load(self, arguments: tuple[Any, ...], slots: int) -> Any:
+        with self._lock:
+            if self._entry is None:
+                texts = [path.read_bytes() for path in self._sources]
+                key = cache.key_of(self._name, slots, llvmlite.__version__, *_host(), *texts)
+                if (source := cache.read(key)) is None:
+                    cache.write(key, source := _compile(resolve_name(self._name), arguments, slots).encode())
+                self._entry = _ENTRY(address_of(source.decode(), "entry"))
+            return self._entry
+
+
+def _slots(values: Iterable[Any]) -> list[int]:
+    """The values as Numba passes them between compiled functions, 64 bits each."""
+    slots: list[int] = []
+    for value in values:
+        if isinstance(value, np.ndarray):
+            if not value.flags.c_contiguous:
+                raise ValueError("compiled loops take contiguous arrays")
+            slots += [0, 0, value.size, value.itemsize, value.ctypes.data, *value.shape, *value.strides]
+        elif isinstance(value, tuple):
+            slots += _slots(value)
+        else:
+            slots.append(struct.unpack("q", struct.pack("d", value))[0] if isinstance(value, float) else int(value))
+    return slots
+
+
+def _compile(function: Callable[..., None], arguments: tuple[Any, ...], slots: int) -> str:
+    """The function's optimised IR, with an `entry` that reads its arguments from a table."""
+    import llvmlite.binding as llvm
+    import numba
+
+    options = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True, "error_model": "numpy"}
+    dispatcher = numba.njit(tuple(map(numba.typeof, arguments)), **options)(function)
+    (compiled,) = dispatcher.overloads.values()
+    source, name = compiled.library.get_llvm_str(), compiled.fndesc.mangled_name
+    with llvm.create_context() as context, llvm.parse_assembly(source, context) as module:
+        kinds = [str(argument.type) for argument in module.get_function(name).arguments][2:]  # after result and error
+    if len(kinds) != slots:
+        raise RuntimeError(f"Numba {numba.__version__} passes arguments in a way that feasym does not know")
+    loads = "".join(
+        f"  %at{i} = getelementptr i64, ptr %table, i64 {i}\n  %v{i} = load {kind}, ptr %at{i}\n"
+        for i, kind in enumerate(kinds)
+    )
+    passed = ", ".join(f"{kind} %v{i}" for i, kind in enumerate(kinds))
+    return (
+        f"{source}\ndefine i32 @entry(ptr %table) {{\n  %result = alloca ptr\n  %error = alloca ptr\n{loads}"
+        f'  %status = call i32 @"{name}"(ptr %result, ptr %error, {passed})\n'
+        "  %failed = icmp sgt i32 %status, 0\n  %code = zext i1 %failed to i32\n  ret i32 %code\n}\n"
+    )
