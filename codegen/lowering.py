@@ -57,7 +57,7 @@ _RULES: dict[str, Callable[..., Any]] = {
     "sinc": formulas.sinc,
     "Max": _fold(formulas.larger),
     "Min": _fold(formulas.smaller),
-    "Heaviside": lambda x, at_zero=0.5: ca.if_else(x == 0, at_zero, (1 + ca.sign(x)) / 2),
+    "Heaviside": lambda x, at_zero=0.5: ca.if_else(x == 0, at_zero, ca.if_else(x > 0, 1, 1 + ca.sign(x))),
     "StrictLessThan": operator.lt,
     "LessThan": operator.le,
     "StrictGreaterThan": operator.gt,
@@ -120,7 +120,7 @@ class _Lowering:
             graph = ca.reshape(ca.vertcat(*(self.graphs[child] for child in children)), *expression.shape[::-1]).T
         elif kind not in _RULES and not (expression.is_Number or expression.is_NumberSymbol):
             raise ModelError(f"there is no rule for {kind} in {shorten(expression)}; write it another way.")
-        elif self.constant.issuperset(children) and expression.is_number:
+        elif self.constant.issuperset(children) and expression.is_number and kind != "Mod":  # it has no evalf
             self.constant.add(place)
             graph = _number(expression)
         else:
@@ -220,6 +220,9 @@ class _Lowering:
 
 
 def _is_sum_of_squares(expression: sp.Expr) -> bool:
+    """With no constant term, so that it can reach zero."""
+    if expression.as_coeff_Add()[0]:
+        return False
     factors = (factor for term in sp.Add.make_args(expression) for factor in sp.Mul.make_args(term))
     return all(f.is_positive if f.is_Number else f.is_Pow and f.exp.is_even for f in factors)
 

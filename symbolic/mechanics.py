@@ -5,7 +5,7 @@ Dynamic symbols may stand for any variable: q(t) is named q, and its derivative 
 
 import itertools
 import random
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import sympy as sp
@@ -13,6 +13,7 @@ import sympy as sp
 from feasym.symbolic.algebra import real_jacobian, static, substitute, symbols_in
 from feasym.symbolic.declarations import Table
 from feasym.symbolic.errors import ModelError, located, shorten
+from feasym.symbolic.expressions import expression
 from feasym.symbolic.plant import Plant
 from feasym.symbolic.variables import as_symbol
 
@@ -24,7 +25,7 @@ def from_matrices(A: Any, B: Any, states: Any = None, inputs: Any = None, *, off
     if not a.is_square or b.rows != a.rows or c.shape != (a.rows, 1):
         raise ModelError(f"A is {a.shape}, B is {b.shape} and the offset {c.shape}; give (n, n), (n, m) and (n, 1).")
     states, inputs = _named(states, "x", a.rows, (-1, 1)), _named(inputs, "u", b.cols, (-sp.oo, sp.oo))
-    rates = a * sp.Matrix(list(states)) + b * sp.Matrix(list(inputs)) + c
+    rates = a * sp.Matrix(list(states)) + b * sp.Matrix(b.cols, 1, list(inputs)) + c
     return Plant(states, inputs, dict(zip(states, rates, strict=True)), **more)
 
 
@@ -38,7 +39,7 @@ def from_mass_matrix(mass: Any, forcing: Any, states: Table, inputs: Table | Non
 def from_lagrangian(
     lagrangian: Any, states: Table, inputs: Table | None = None, forces: Any = None, **more: Any
 ) -> Plant:
-    """d/dt ∂L/∂v - ∂L/∂q = forces. `forces` has one for each coordinate, as a list or a mapping; by default the inputs."""
+    """d/dt ∂L/∂v - ∂L/∂q = forces. `forces` is a list, or maps coordinates to them; by default the inputs."""
     q, v = _halves(states)
     if isinstance(forces, Mapping):
         named = {as_symbol(key): value for key, value in forces.items()}
@@ -48,18 +49,29 @@ def from_lagrangian(
     acting = _matrix(([*map(as_symbol, inputs or ())] or [0] * len(q)) if forces is None else forces, "forces")
     if len(acting) != len(q):
         raise ModelError(f"forces: there are {len(q)} coordinates and {len(acting)} forces; give one for each.")
-    value = _matrix([lagrangian], "the Lagrangian")
-    momenta, time = real_jacobian(value, v).T, [s for s in symbols_in(*value) - {*q, *v} if s.name == "t"]
+    # The plant matches symbols by name and writes definitions out, so the derivatives must see both done.
+    declared = {
+        key: more[key] for key in ("parameters", "definitions", "disturbances", "signals", "tables") if key in more
+    }
+    frame = Plant(states, inputs, **declared)
+    with located("the Lagrangian"):
+        value = [frame.expand(expression(lagrangian, frame.scope))]
+    q, v = ([frame.scope.find(symbol.name) for symbol in half] for half in (q, v))
+    momenta = real_jacobian(value, v).T
     forcing = acting.reshape(len(q), 1) + real_jacobian(value, q).T - real_jacobian(momenta, q) * sp.Matrix(v)
-    if time and "t" not in map(str, more.get("parameters") or ()):
-        forcing -= real_jacobian(momenta, time)
+    if driven := symbols_in(*momenta) & {*frame.u, *frame.w, *(signal.symbol for signal in frame.signals)}:
+        raise ModelError(
+            f"the Lagrangian: the momenta hold {min(map(str, driven))}, whose rate is unknown; give it as a force."
+        )
+    if frame.time is not None:
+        forcing -= real_jacobian(momenta, [frame.time])
     return from_mass_matrix(real_jacobian(momenta, v), forcing, states, inputs, **more)
 
 
-def from_mechanics(method: Any, states: Table, inputs: Table | None = None, **more: Any) -> Plant:
-    """From a `KanesMethod` or a `LagrangesMethod` whose equations are formed. `states` has a window for each q and u."""
+def from_mechanics(system: Any, states: Table, inputs: Table | None = None, **more: Any) -> Plant:
+    """From a `KanesMethod` or a `LagrangesMethod` whose equations are formed. `states` has each q and u."""
     try:
-        mass, forcing, variables = method.mass_matrix_full, method.forcing_full, [*method.q, *method.u]
+        mass, forcing, variables = system.mass_matrix_full, system.forcing_full, [*system.q, *system.u]
     except (AttributeError, ValueError, TypeError):
         raise ModelError(
             "this needs a KanesMethod after kanes_equations(), or a LagrangesMethod after form_lagranges_equations()."
@@ -75,9 +87,8 @@ def _implicit(
     """Solve mass · d(moving)/dt = forcing by elimination. Each step is a definition, so that nothing swells."""
     if not mass.is_square or mass.rows != len(forcing) or mass.rows < len(moving):
         raise ModelError("the mass matrix, the forcing and the states differ in size; give one row for each speed.")
-    taken = {symbol.name for symbol in symbols_in(*mass, *forcing, *moving)} | set(
-        map(str, more.get("definitions") or ())
-    )
+    tables = [inputs, *(table for table in more.values() if isinstance(table, Mapping))]
+    taken = {*map(str, symbols_in(*mass, *forcing, *moving)), *(str(key) for table in tables for key in table or ())}
     names = (sp.Symbol(name) for index in itertools.count() if (name := f"c_{index}") not in taken)
     shared, entries = sp.cse([*mass.row_join(sp.Matrix(forcing))], names, order="none")
     definitions, size, rng = dict(shared), mass.rows, random.Random(0)
@@ -118,6 +129,10 @@ def _implicit(
 
 def _halves(states: Table) -> tuple[list[sp.Symbol], list[sp.Symbol]]:
     """The coordinates and their speeds. Derivatives find their coordinates in any order."""
+    if not isinstance(states, Mapping):
+        raise ModelError(
+            "[states]: it must map each coordinate and speed to its window, such as {q: (-1, 1), v: (-2, 2)}."
+        )
     keys = list(states)
     if derivatives := [key for key in keys if isinstance(key, sp.Derivative)]:
         keys = [*(derivative.expr for derivative in derivatives), *derivatives]
@@ -144,6 +159,8 @@ def _matrix(given: Any, what: str) -> sp.Matrix:
 
 def _named(given: Any, stem: str, count: int, default: tuple[Any, Any]) -> dict[sp.Symbol, Any]:
     ranges = [default] * count if given is None else given
+    if not isinstance(ranges, Collection):
+        raise ModelError(f"got {shorten(given)} for {stem}, but it must list ranges, or map names to them.")
     if len(ranges) != count:
         raise ModelError(f"got {len(ranges)} ranges for {stem}, but the matrices have {count}; give one each.")
     if isinstance(ranges, Mapping):

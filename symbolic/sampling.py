@@ -9,7 +9,7 @@ import sympy as sp
 from numpy.typing import NDArray
 from sympy.matrices.expressions.matexpr import MatrixElement
 
-from feasym.symbolic.algebra import substitute
+from feasym.symbolic.algebra import real_jacobian, substitute
 
 Derivative = Callable[[Any, Any], Any]
 HOLD_REACH = 0.2
@@ -80,11 +80,11 @@ def step_map(plant: Any, method: str, substeps: int) -> tuple[list[sp.Expr], dic
 
 
 def _flow(plant: Any, method: str, substeps: int) -> tuple[list[sp.Expr], dict[sp.Symbol, sp.Expr]]:
-    x, stages = sp.Matrix(plant.x), {}
+    x, stages = sp.Matrix(plant.x), dict[sp.Symbol, sp.Expr]()
     if method == "discrete":
         return list(plant.f), {}
     if method == "exact":
-        a = sp.ImmutableMatrix(plant.f).jacobian(x)
+        a = sp.ImmutableMatrix(real_jacobian(plant.f, plant.x))
         numbers = np.array([float(plant.bind(entry)) for entry in a]).reshape(a.shape)
         if a.free_symbols or plant.step.free_symbols:  # parameters may make the plant 256 times faster
             reach = max(float(np.linalg.norm(numbers)) * plant.dt, 1.0) / HOLD_REACH

@@ -26,7 +26,8 @@ def c_test(stem: str, wanted: list[Specification], reports: list[Report]) -> str
     lines = [
         f"/* cc -std=c99 selftest.c {stem}.c -lm -o selftest && ./selftest */",
         f'#include <stdio.h>\n#include "{stem}.h"\n\nstatic int failures;\n',
-        "static void compare(const char *name, int n, const double *out, const double *right, const double *allowed)\n{",
+        "static void compare(const char *name, int n, const double *out, const double *right, const double *allowed)",
+        "{",
         "    for (int i = 0; i < n; ++i)",
         "        if (!isinf(allowed[i]) && !(fabs(out[i] - right[i]) <= allowed[i])) {",
         '            printf("%s[%d] is %.17g, not %.17g\\n", name, i, out[i], right[i]);',

@@ -20,7 +20,8 @@ class Kernel(NamedTuple):
 class Job(NamedTuple):
     """Threads take `chunk` points at a time from `taken`. After it come an address and a stride for each input.
 
-    `pitch` is 0 for an output with a row a point, or the bytes in a row of one with a column a point.
+    The output has a column a point, and `pitch` bytes in a row. `stream` writes it past the processor's caches, and
+    needs every row to start on a cache line and to have room for whole vectors.
     """
 
     taken: int
@@ -28,6 +29,7 @@ class Job(NamedTuple):
     chunk: int
     out: int
     pitch: int
+    stream: int
 
 
 class Call(NamedTuple):
@@ -62,13 +64,14 @@ declare void @Py_DecRef(ptr)
 declare void @Py_IncRef(ptr)
 declare void @llvm.masked.store.{V}.p0({T}, ptr, i32, {M})
 @double = private constant [2 x i8] c"d\\00"
+!0 = !{{i32 1}}
 """
 
-# A tile of outputs is read whole, so the workspace ends with that much room to spare.
+# One vector more than is needed leaves room to align it.
 _WORKSPACE = """
 %fixed = add i64 %inputs, %outputs
 %needed = add i64 %fixed, %spare
-%vectors = add i64 %needed, {room}
+%vectors = add i64 %needed, 1
 %bytes = mul i64 %vectors, {B}
 %memory = call ptr @malloc(i64 %bytes)
 %raw = ptrtoint ptr %memory to i64
@@ -86,10 +89,7 @@ start:
 {fields}
 {workspace}
 %target = inttoptr i64 %out to ptr
-%row = shl i64 %outputs, 3
-%single = icmp eq i64 %outputs, 1
-%as.columns = icmp ne i64 %pitch, 0
-%direct = or i1 %single, %as.columns
+%streams = icmp ne i64 %stream, 0
 br i1 %failed, label %done, label %claim
 claim:
 %first = atomicrmw add ptr %taken.at, i64 %chunk monotonic
@@ -121,37 +121,37 @@ store {T} %packed{W}, ptr %slot
 br label %gathering
 compute:
 call void %code(ptr %in, ptr %results, i64 %used)
-br i1 %direct, label %columns, label %tiles
+%corner = getelementptr double, ptr %target, i64 %at
+{points_mask}
+br label %columns
 columns:
-%j = phi i64 [0, %compute], [%j.next, %column]
+%j = phi i64 [0, %compute], [%j.next, %streamed], [%j.next, %whole], [%j.next, %masked]
 %j.more = icmp slt i64 %j, %outputs
 br i1 %j.more, label %column, label %advance
 column:
 %from = getelementptr {T}, ptr %results, i64 %j
 %values = load {T}, ptr %from
 %down = mul i64 %j, %pitch
-%line = getelementptr i8, ptr %target, i64 %down
-%to = getelementptr double, ptr %line, i64 %at
-{points_mask}
-call void @llvm.masked.store.{V}.p0({T} %values, ptr %to, i32 8, {M} %used.mask)
+%to = getelementptr i8, ptr %corner, i64 %down
 %j.next = add i64 %j, 1
+br i1 %streams, label %streamed, label %cached
+streamed:
+store {T} %values, ptr %to, align {B}, !nontemporal !0
 br label %columns
-tiles:
-%k = phi i64 [0, %compute], [%k.next, %tile]
-%k.more = icmp slt i64 %k, %outputs
-br i1 %k.more, label %tile, label %advance
-tile:
-%corner = getelementptr {T}, ptr %results, i64 %k
-%across = getelementptr double, ptr %target, i64 %k
-%wide = sub i64 %outputs, %k
-{tile}
-%k.next = add i64 %k, {W}
-br label %tiles
+cached:
+br i1 %partial, label %masked, label %whole
+whole:
+store {T} %values, ptr %to, align 8
+br label %columns
+masked:
+call void @llvm.masked.store.{V}.p0({T} %values, ptr %to, i32 8, {M} %used.mask)
+br label %columns
 advance:
 %next = add i64 %at, {W}
 %more = icmp slt i64 %next, %end
 br i1 %more, label %group, label %claim
 done:
+fence seq_cst
 call void @free(ptr %memory)
 ret void
 }}
@@ -161,9 +161,9 @@ ret void
 @cache
 def runtime(lanes: Lanes) -> str:
     width, head = lanes.width, object.__basicsize__
-    words = lanes.words | {"B": 8 * width, "mask": 8 * width - 1, "room": width + 1, "head": head, "type": head - 8}
+    words = lanes.words | {"B": 8 * width, "mask": 8 * width - 1, "head": head, "type": head - 8}
     words["workspace"] = _WORKSPACE.format(**words)
-    pieces = {"lanes": _lanes(width), "loads": _loads(lanes), "tile": _tile(lanes), "points_mask": _mask("used", lanes)}
+    pieces = {"lanes": _lanes(width), "loads": _loads(lanes), "points_mask": _mask("used", lanes)}
     run = _RUN.format(**words, **pieces, fields=_fields(Job._fields))
     return _DECLARATIONS.format(**words) + run + ENTRY.format(**words, fields=_fields(Call._fields))
 
@@ -178,7 +178,7 @@ def _fields(own: tuple[str, ...]) -> str:
 
 
 def _lanes(width: int) -> str:
-    """The point of each lane. Lanes beyond the end repeat the first one, in loading and in storing."""
+    """The point of each lane. Lanes beyond the end repeat the first one."""
     return "\n".join(
         f"%live{n} = icmp sgt i64 %used, {n}\n%step{n} = select i1 %live{n}, i64 {n}, i64 0\n"
         f"%point{n} = add i64 %at, %step{n}"
@@ -202,22 +202,3 @@ def _mask(count: str, lanes: Lanes) -> str:
         f"%{count}.all = shufflevector {whole} %{count}.one, {whole} poison, {lanes.of('i32')} zeroinitializer\n"
         f"%{count}.mask = icmp slt {whole} <{indices}>, %{count}.all"
     )
-
-
-def _tile(lanes: Lanes) -> str:
-    """Transpose a square of outputs by perfect shuffles. The first lane is stored last, over its repeats."""
-    width, half, kind = lanes.width, lanes.width // 2, lanes.words["T"]
-    lines = [_mask("wide", lanes)]
-    for n in range(width):
-        lines += [f"%cell{n} = getelementptr {kind}, ptr %corner, i64 {n}", f"%s0.{n} = load {kind}, ptr %cell{n}"]
-    stages = width.bit_length() - 1
-    for stage in range(stages):
-        for n in range(width):
-            order = ", ".join(f"i32 {n % 2 * half + i // 2 + i % 2 * width}" for i in range(width))
-            pair = f"{kind} %s{stage}.{n // 2}, {kind} %s{stage}.{n // 2 + half}"
-            lines.append(f"%s{stage + 1}.{n} = shufflevector {pair}, {lanes.of('i32')} <{order}>")
-    for n in reversed(range(width)):
-        lines += [f"%drop{n} = mul i64 %point{n}, %row", f"%to{n} = getelementptr i8, ptr %across, i64 %drop{n}"]
-        stored = f"{kind} %s{stages}.{n}, ptr %to{n}, i32 8, {lanes.words['M']} %wide.mask"
-        lines.append(f"call void @llvm.masked.store.{lanes.words['V']}.p0({stored})")
-    return "\n".join(lines)

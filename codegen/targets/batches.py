@@ -1,5 +1,6 @@
-"""How arguments are spread over a batch. Generated Python carries a copy of these functions, so they need only NumPy."""
+"""How arguments are spread over a batch. Generated Python carries a copy of these, so they need only NumPy."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -21,19 +22,16 @@ def _as_rows(arguments: Any, sizes: Any) -> tuple[tuple[int, ...], list[Any]]:
         arrays.append(array)
     batch = np.broadcast_shapes(*(array.shape[:-1] for array in arrays))
     spread = (a if a.shape[:-1] == batch else np.broadcast_to(a, batch + a.shape[-1:]) for a in arrays)
-    count = int(np.prod(batch))
+    count = math.prod(batch)
     return batch, [array.reshape(count, array.shape[-1]) for array in spread]
 
 
 def _evaluate(body: Any, shape: tuple[int, ...], sizes: Any, *arguments: Any) -> Any:
-    """Run `body` on blocks of points that are small enough for the processor's cache."""
+    """Run `body` on blocks of points that fit the processor's cache. The result lies one output after another."""
     batch, arrays = _as_rows(arguments, sizes)
-    out = np.empty((len(arrays[0]), int(np.prod(shape))))
-    columns = np.zeros((out.shape[1], min(len(out), 4104)))  # rows of 2^k entries would collide in the cache
+    out = np.empty((math.prod(shape), len(arrays[0])))
     with np.errstate(all="ignore"):  # branches that are not taken are evaluated too
-        for start in range(0, len(out), 4104):
-            part = slice(start, start + 4104)
-            block = columns[:, : len(out[part])]
-            body(block, *(array[part].T.copy() for array in arrays))
-            out[part] = block.T
-    return out.reshape(batch + shape)[()]
+        for start in range(0, out.shape[1], 8192):
+            part = slice(start, start + 8192)
+            body(out[:, part], *(np.ascontiguousarray(array[part].T) for array in arrays))
+    return out.T.reshape(batch + shape)[()]

@@ -77,7 +77,7 @@ def _rows(loop: Any, width: int) -> Rows:
     loop.argtypes, loop.restype = (ctypes.c_longlong, ctypes.c_void_p, ctypes.c_void_p), None
 
     def evaluate(arrays: list[Floats]) -> Floats:
-        arrays = [np.require(array, requirements="CA") for array in arrays]
+        arrays = [np.require(array, requirements=["C", "A"]) for array in arrays]
         out, pointers = np.empty((len(arrays[0]), width)), np.array([a.ctypes.data for a in arrays], np.uintp)
         loop(len(out), pointers.ctypes.data, out.ctypes.data)
         return out

@@ -50,7 +50,7 @@ class Mapped:
             mapped = self._by_rows.map(len(out))
             buffer, evaluate = mapped.buffer()
             for index, array in enumerate(flat):
-                buffer.set_arg(index, memoryview(array))
-            buffer.set_res(0, memoryview(out.ravel()))
+                buffer.set_arg(index, array.data)
+            buffer.set_res(0, out.ravel().data)
             evaluate()
         return out

@@ -20,12 +20,14 @@ from feasym.codegen.llvm.lanes import Lanes
 from feasym.codegen.llvm.runtime import Call, Job, Kernel, runtime
 from feasym.codegen.program import Program
 from feasym.codegen.routine import Floats
+from feasym.codegen.targets.memory import LINE, aligned
 
 _POINT = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)
 _RUN = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 _NEW_FUNCTION = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
 _METH_FASTCALL = 0x80
 _WORK_FOR_A_THREAD = 1_500_000  # operations on points that repay waking a thread
+_LARGE = 2**20  # results of so many numbers would not stay in the processor's caches
 
 
 @dataclass(frozen=True)
@@ -78,18 +80,16 @@ class Vectorised:
         self._work = len(program.instructions) + 4 * (self._kernel.inputs + self._kernel.outputs) + 20
 
     def __call__(self, arrays: list[Floats]) -> Floats:
-        """With a row a point. The arrays are read where they lie, whatever their strides."""
-        out = np.empty((len(arrays[0]), self._kernel.outputs))
-        self._fill(out, len(out), 0, arrays)
-        return out
+        """With a row a point. The arrays are read where they lie, and the result lies one output after another."""
+        count = len(arrays[0])
+        large = count * self._kernel.outputs >= _LARGE
+        return self._fill(count, count + -count % LINE * large, arrays).T
 
     def columns(self, *arguments: Floats) -> Floats:
         count = arguments[0].shape[1]
         pairs = zip(arguments, self._sizes, strict=True)
         arrays = [np.broadcast_to(np.asarray(given, float).T, (count, size)) for given, size in pairs]
-        out = np.empty((self._kernel.outputs, count))
-        self._fill(out, count, 8 * count, arrays)
-        return out
+        return self._fill(count, count, arrays)
 
     def entry(self, sizes: Sequence[int | None], shape: tuple[int, ...]) -> Callable[..., Any]:
         """A built-in function for one point. It returns the class `np.ndarray` for any other arguments."""
@@ -101,10 +101,15 @@ class Vectorised:
         method = _Method(b"point", address_of(runtime(self._lanes), "entry"), _METH_FASTCALL, None)
         return new_function(ctypes.addressof(_METHODS.setdefault(self._lanes, method)), table, None)
 
-    def _fill(self, out: Floats, count: int, pitch: int, arrays: list[Floats]) -> None:
+    def _fill(self, count: int, pitch: int, arrays: list[Floats]) -> Floats:
+        """The results with a column a point, in rows that start `pitch` numbers apart."""
+        size = self._kernel.outputs * pitch
+        out = (aligned if size >= _LARGE else np.empty)(size).reshape(self._kernel.outputs, pitch)
+        # A store that fills a whole cache line need not read it first. Narrower ones would leave lines half written.
+        stream = size >= _LARGE and self._lanes.width == LINE and pitch % LINE == 0
         threads = max(1, min(_cores(), count * self._work // _WORK_FOR_A_THREAD))
-        # Long chunks keep the threads off each other's fresh pages; several a thread even out a late start.
-        job = Job(0, count, (count // (threads * 6 * 64) + 1) * 64, out.ctypes.data, pitch)
+        # Several chunks a thread even out a late start.
+        job = Job(0, count, (count // (threads * 16 * 64) + 1) * 64, out.ctypes.data, 8 * pitch, stream)
         table = array("q", [*self._kernel, *job])
         for given in arrays:
             start, (stride, step) = given.ctypes.data, given.strides
@@ -121,6 +126,7 @@ class Vectorised:
                 helper.result()
         if table[len(self._kernel)] < count:
             raise MemoryError("there is no memory for a kernel's workspace")
+        return out[:, :count]
 
 
 class _Method(ctypes.Structure):

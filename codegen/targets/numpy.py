@@ -48,13 +48,10 @@ def source(routines: list[Routine], title: str) -> str:
         sizes = [argument.size for argument in routine.arguments]
         call = f"return _evaluate(_{routine.name}_body, {routine.shape}, {sizes}, {names})"
         public.append(python.function(f"{routine.name}({', '.join(listed)})", [*python.docstring(routine), call]))
-        lines = [line for line in python.body(routine, _NUMPY) if not line.endswith("] = 0.0")]  # `out` starts as 0
-        private.append(python.function(f"_{routine.name}_body(out, {names})", lines))
+        private.append(python.function(f"_{routine.name}_body(out, {names})", python.body(routine, _NUMPY)))
     note = "Each function takes one point or a batch: entries lie on the last axis, and batch axes before it."
-    imports = (
-        "import math\n" * any("math." in text for text in private) + "from typing import Any\n\nimport numpy as np\n"
-    )
-    helpers = map(inspect.getsource, (batches._as_rows, batches._evaluate))
+    imports = "import math\nfrom typing import Any\n\nimport numpy as np\n"
+    helpers = inspect.getsource(batches._as_rows), inspect.getsource(batches._evaluate)
     head = f'"""{harmless(title)}\n\n{note}\n"""\n\n{imports}'
     return "\n\n".join([head, *python.defaults(routines), *public, *private, *helpers])
 

@@ -1,6 +1,7 @@
 """What the two targets that print Python share."""
 
 import keyword
+import math
 import re
 from collections import Counter
 from typing import Any
@@ -50,10 +51,14 @@ def defaults(routines: list[Routine]) -> list[str]:
     found = {a.name: a for routine in routines for a in routine.arguments if a.default is not None}
     return [
         f"{name.upper()} = (\n"
-        + "".join(f"    {value!r},  # {harmless(e)}\n" for e, value in zip(a.entries, a.default or (), strict=True))
+        + "".join(f"    {_literal(v)},  # {harmless(e)}\n" for e, v in zip(a.entries, a.default or (), strict=True))
         + ")\n"
         for name, a in found.items()
     ]
+
+
+def _literal(value: float) -> str:
+    return repr(value) if math.isfinite(value) else f'float("{value}")'
 
 
 def _usable(name: str) -> bool:

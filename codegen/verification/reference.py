@@ -192,6 +192,7 @@ class Reference:
         if expression.is_Number or expression.is_NumberSymbol:
             number = mp.mpf(float(expression) if expression.is_Float else mp.convert(expression._to_mpmath(mp.prec)))
             return lambda: None if mp.isnan(number) else number
+        rule: Callable[..., Any]
         if kind == MATRIX:
             width = expression.shape[1]
             rule = lambda *flat: mp.matrix([flat[i : i + width] for i in range(0, len(flat), width)])  # noqa: E731

@@ -63,7 +63,9 @@ def _error(code: int, result: Floats, first: tuple[Floats, Floats], second: Any 
     if name in LOGIC:
         return np.where(da + db == 0, 0.0, np.inf)
     if name in COMPARISONS:
-        return np.where((da + db == 0) | (abs(a - b) > 2 * (da + db)), 0.0, np.inf)
+        # A tie at many points, down to the bound, is one quantity on both sides: a value clipped twice, say.
+        same = (a == b) & (da == db) & np.isfinite(da)
+        return np.where((da + db == 0) | (abs(a - b) > 2 * (da + db)) | (same & (same.mean() > 1 / 6)), 0.0, np.inf)
     own = EPSILON * abs(result)
     if name in ("add", "sub"):
         error = da + db + own * ((a != 0) & (b != 0))

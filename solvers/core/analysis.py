@@ -1,6 +1,7 @@
 """A plant's linearisation, equilibria and step map, as SymPy."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import casadi as ca
@@ -9,13 +10,14 @@ import sympy as sp
 
 from feasym.solvers.core.model import Model, lowered
 from feasym.solvers.core.setpoint import complete
-from feasym.symbolic.algebra import exact, real_jacobian, substitute
+from feasym.symbolic.algebra import exact, real_jacobian, substitute, symbols_in
 from feasym.symbolic.errors import ModelError, located
 from feasym.symbolic.expressions import expression
 from feasym.symbolic.latex import math
-from feasym.symbolic.plant import Plant
+from feasym.symbolic.plant import VARIABLES, Plant
 from feasym.symbolic.problem import Problem, require_problem
 from feasym.symbolic.sampling import step_map
+from feasym.symbolic.variables import Variable
 
 _STARTS = 200
 
@@ -35,7 +37,7 @@ class Linearization(NamedTuple):
 
 
 def linearize(subject: Plant | Problem, at: Any = None) -> Linearization:
-    """About `at`, which maps states and inputs to values; those left out stay symbols. By default, about the setpoint."""
+    """About `at`, or the setpoint. `at` maps states and inputs to values; those left out stay symbols."""
     model = _model(subject)
     plant, f = model.plant, sp.ImmutableMatrix(model.plant.f)
     if at is None:
@@ -49,7 +51,7 @@ def linearize(subject: Plant | Problem, at: Any = None) -> Linearization:
 
 
 def equilibria(subject: Plant | Problem, at: Any = None) -> sp.Tuple:
-    """The states and inputs at which the plant rests, each as a `Dict`. `at` fixes some; by default the inputs, at zero.
+    """The states and inputs at each rest, as a `Dict`. `at` fixes some; by default the inputs, at zero.
 
     A linear plant is solved exactly, and a line of equilibria keeps its free symbols. Otherwise they are sought by
     Newton's method from many starts in the window, so some may be missed.
@@ -60,7 +62,9 @@ def equilibria(subject: Plant | Problem, at: Any = None) -> sp.Tuple:
     free = [symbol for symbol in plant.x + plant.u if symbol not in fixed]
     if plant.is_linear:
         given = {w.symbol: w.usual for w in plant.disturbances} | fixed
-        rates = [substitute(f - x * (plant.kind == "discrete"), given) for x, f in zip(plant.x, plant.f, strict=True)]
+        rates = [
+            substitute(f - x * int(plant.kind == "discrete"), given) for x, f in zip(plant.x, plant.f, strict=True)
+        ]
         found = sp.linsolve([*rates, sp.S.Zero], free) if free else [()] * (not any(rates))
     else:
         found = [
@@ -71,19 +75,52 @@ def equilibria(subject: Plant | Problem, at: Any = None) -> sp.Tuple:
 
 
 def discretize(subject: Plant | Problem) -> Plant:
-    """The step map that controllers and maps use, as a discrete plant. Exact sampling puts the parameters' values in."""
+    """The step map that controllers and maps use, as a discrete plant.
+
+    Exact sampling needs numbers, so the parameters in A and in the step are put in, and are parameters no longer.
+    """
     model = _model(subject)
     plant, (method, substeps) = model.plant, model.sampling
     if method == "exact":
-        tables = ("states", "inputs", "disturbances")
-        ranges = {t: {v.symbol: tuple(plant.ranges((v,))[0]) for v in getattr(plant, t)} for t in tables}
-        rates = dict(zip(plant.x, map(plant.bind, plant.f), strict=True))
-        plant = Plant(dynamics=rates, step=model.dt, **ranges)  # type: ignore[arg-type]
+        plant = _with_numbers(plant, symbols_in(*real_jacobian(plant.f, plant.x), plant.step))
     after, stages = step_map(plant, method, substeps)
-    names = {stage: sp.Symbol(f"{stage.name}_{'_' * (stage.name + '_' in plant.scope.symbols)}") for stage in stages}
+    after = [sp.expand(value) for value in after] if method == "exact" else after
+    fresh = (name for name in sp.numbered_symbols("s_") if name.name not in plant.scope.symbols)
+    names = dict(zip(stages, fresh, strict=False))
     definitions = dict(plant.definitions) | {names[stage]: substitute(value, names) for stage, value in stages.items()}
     dynamics = {x: substitute(value, names) for x, value in zip(plant.x, after, strict=True)}
     return plant.replace(dynamics=dynamics, definitions=definitions, kind="discrete", method=None, substeps=None)
+
+
+def _with_numbers(plant: Plant, wanted: set[sp.Symbol]) -> Plant:
+    """Without those parameters and signals, nor the parameters that they are derived from."""
+    for symbol, value in reversed(list(plant.parameters.items())):
+        wanted = wanted | symbols_in(value) if symbol in wanted else wanted
+    lists = {symbol.name.partition("[")[0] for symbol in wanted}
+    values = {p: value for p, value in plant.values.items() if p.name.partition("[")[0] in lists}
+
+    def put(value: Any) -> Any:
+        return (
+            tuple(map(put, value))
+            if isinstance(value, tuple)
+            else value
+            if value is None
+            else substitute(value, values)
+        )
+
+    def form(v: Variable) -> Any:
+        return replace(v, low=put(v.low), high=put(v.high), nominal=put(v.nominal), rate=put(v.rate)).form(
+            plant.scope.symbols
+        )
+
+    return plant.replace(
+        **{table: {v.symbol: form(v) for v in getattr(plant, table) if v.symbol not in values} for table in VARIABLES},
+        parameters={p: put(value) for p, value in plant.parameters.items() if p not in values},
+        dynamics=dict(zip(plant.x, map(put, plant.f), strict=True)),
+        step=put(plant.step),
+        definitions=None,
+        tables=None,
+    )
 
 
 def _model(subject: Plant | Problem) -> Model:
@@ -127,13 +164,16 @@ def _roots(model: Model, fixed: dict[sp.Symbol, float]) -> list[Any]:
     ):
         raise ModelError("at: the equilibria form a line or a surface; fix more states.")
     roots: list[Any] = []
-    for point in sorted(map(tuple, points[free][:, resting].T)):
-        if all((np.abs(np.subtract(point, root)) > 1e-6 * spans[free, 0]).any() for root in roots):
+    # Newton's method nears a multiple root slowly, so the best of each cluster stands for it.
+    for point in points[free][:, resting].T[np.abs(f[resting, :, 0]).sum(1).argsort()]:
+        if all((np.abs(point - root) > 1e-4 * spans[free, 0]).any() for root in roots):
             roots.append(point)
-    return roots
+    return sorted(roots, key=lambda root: root.round(9).tolist())
 
 
 def _recognised(value: float) -> sp.Expr:
-    """A multiple of π/12 as that, and else the number to twelve digits."""
-    twelfths = value * 12 / np.pi
-    return round(twelfths) * sp.pi / 12 if abs(twelfths - round(twelfths)) < 1e-11 else exact(float(f"{value:.12g}"))
+    """A multiple of π/12 or a short decimal as that, exactly."""
+    twelfths, short = value * 12 / np.pi, float(f"{value:.6g}")
+    if abs(twelfths - round(twelfths)) < 1e-11:
+        return round(twelfths) * sp.pi / 12
+    return exact(short) if abs(value - short) < 1e-12 * abs(value) else sp.Float(value)

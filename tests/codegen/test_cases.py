@@ -14,7 +14,7 @@ from feasym.symbolic.parsing import Scope, parse
 
 x, y, x0, x1, e, t = sp.symbols("x y x0 x1 e t")
 q = sp.Function("q")(t)
-odd = sp.symbols(r"lambda \alpha np t0 out a0") + (sp.Symbol('"""*/\n'),)
+odd = (*sp.symbols(r"lambda \alpha np t0 out a0"), sp.Symbol('"""*/\n'))
 on_every_target = pytest.mark.parametrize("target", TARGETS)
 
 VALUES = [

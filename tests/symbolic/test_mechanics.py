@@ -103,3 +103,32 @@ def test_the_discretised_plant_takes_the_same_steps(problem):
     found, expected = (fs.simulate(p, -0.5, [0.3, 0.2], 1).x for p in (fs.Problem(sampled), problem))
     assert found == pytest.approx(expected, abs=1e-13)
     assert "^{+} &=" in sp.latex(sampled) in sampled._repr_latex_()
+
+
+def test_exact_sampling_keeps_what_it_can():
+    plant = fs.Plant(
+        {"x": (-1, "tau")},
+        {"u": {"range": (-1, 1), "rate": 0.5}},
+        {"x": "-x / tau + gain * u + r"},
+        parameters={"half": 1, "tau": "2 * half", "gain": 3},
+        signals={"r": (0, 1)},
+        step=0.1,
+    )
+    sampled = fs.discretize(plant)
+    assert ([p.name for p in sampled.p], sampled.inputs) == (["gain", "r"], plant.inputs)
+    assert float(sampled.f[0].coeff(plant.x[0])) == pytest.approx(np.exp(-0.05), rel=1e-14)
+    found, expected = (fs.simulate(fs.Problem(p.with_parameters(gain=5)), 0.2, [0.3, 0], 1).x for p in (sampled, plant))
+    assert found == pytest.approx(expected, abs=1e-13)
+
+
+def test_a_lagrangian_may_hold_definitions_time_and_namesakes():
+    z, speed = sp.symbols("z speed", real=True)
+    states, lagrangian = {"z": WINDOW, "speed": WINDOW}, sp.exp(t) * (speed**2 / 2 - sp.Symbol("V"))
+    plant = fs.from_lagrangian(lagrangian, states, definitions={"V": "c_0 * z^2"}, parameters={"c_0": 3})
+    assert sp.simplify(plant.bind(plant.f[1]) + 6 * plant.x[0] + plant.x[1]) == 0
+    with pytest.raises(fs.ModelError, match="momenta hold force"):
+        fs.from_lagrangian(speed**2 * force + z, states, INPUTS)
+
+
+def test_a_double_root_is_one_equilibrium():
+    assert len(fs.equilibria(fs.load("f8"))) == 1

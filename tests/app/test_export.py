@@ -1,0 +1,139 @@
+"""Exported files stand alone, pass their own tests, and step as the solvers do."""
+
+import os
+import runpy
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import feasym as fs
+from feasym.solvers.core.model import lowered
+from feasym.symbolic.model_file import loads
+
+TARGETS = ("numpy", "casadi", "c")
+RICH = '''
+name = 'Héater */ """ ??/ \\'
+[parameters]
+k = [0.5, 1.5, 2]
+lambda = 0.3
+top = inf
+[tables]
+loss = { x = [-1, 0, 2], y = "k" }
+gain = { x = [-2, -1, 1, 2], y = [1, 2, 2.5, 1], kind = "cubic" }
+[states]
+"θ" = [-2, 2]
+out = [-1, 1]
+[inputs]
+u = { range = [-1, 1], rate = [-0.2, 0.2] }
+[disturbances]
+d = [-0.1, 0.3]
+[signals]
+r = [0, 1]
+[dynamics]
+"θ" = "-loss(θ) + gain(out) * u + d + sin(t)"
+out = "max(θ, k[1] * out, -r) - lambda * out"
+[time]
+step = 0.1
+method = "rk4"
+[cost]
+stage = "(θ - r)^2 + (u - prev(u))^2"
+terminal = "abs(out)"
+[constraints]
+either = "θ <= 1 or out >= 0"
+never = "out <= top"
+'''
+SPRING = """
+[parameters]
+k = 4
+c = 0.5
+h = 0.2
+[states]
+x = [-1, 1]
+v = [-1, 1]
+[inputs]
+u = [-1, 1]
+[dynamics]
+x = "v"
+v = "-k * x - c * v + u + 1"
+[time]
+step = "h"
+"""
+
+
+def exported(problem, folder):
+    fs.export(problem, folder)
+    return runpy.run_path(str(next(folder.glob("model*.py"))))
+
+
+def self_test(folder, target):
+    command = [sys.executable, "selftest.py"]
+    if target == "c":
+        flags = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror"]
+        subprocess.run(["cc", *flags, *folder.glob("*.c"), "-lm", "-o", folder / "selftest"], check=True)
+        command = [folder / "selftest"]
+    variables = os.environ | {"PYTHONDONTWRITEBYTECODE": "1"}
+    return subprocess.run(command, cwd=folder, env=variables, capture_output=True, text=True, check=False)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_the_self_test_passes_until_the_code_is_changed(target, tmp_path):
+    paths = fs.export(loads(RICH), tmp_path, target=target)
+    assert self_test(tmp_path, target).stdout == "passed\n"
+    assert "step_du" in (tmp_path / "verification.txt").read_text(encoding="utf-8")
+    (source,) = (path for path in paths if path.stem.startswith("model") and path.suffix != ".h")
+    text = source.read_text(encoding="utf-8")
+    needs = {line.split()[1] for line in text.splitlines() if line.startswith(("import ", "from ", "#include"))}
+    assert needs <= {"math", "typing", target, "<math.h>", f'"{source.stem}.h"'}
+    assert "alloc" not in text
+    source.write_text(text.replace("sin(", "cos("), encoding="utf-8")
+    assert self_test(tmp_path, target).returncode == 1
+
+
+def test_the_same_model_gives_the_same_bytes(tmp_path):
+    (tmp_path / "model.toml").write_text(RICH, encoding="utf-8")
+    code = "import sys, feasym as fs; fs.export(fs.load('model.toml'), sys.argv[1], target='casadi')"
+    for seed in "12":
+        subprocess.run(
+            [sys.executable, "-c", code, seed], cwd=tmp_path, env=os.environ | {"PYTHONHASHSEED": seed}, check=True
+        )
+    first, second = ({path.name: path.read_bytes() for path in (tmp_path / seed).iterdir()} for seed in "12")
+    assert len(first) == 3
+    assert first == second
+
+
+@pytest.mark.parametrize(
+    ("problem", "changes", "method"),
+    [
+        (fs.load("braking"), {}, "euler"),
+        (fs.load("double_integrator"), {}, "discrete"),
+        (fs.Problem(fs.load("pendulum").plant.replace(step=0.5, method=None)), {}, "rk4"),
+        (loads(SPRING), {"k": 90, "c": 0, "h": 0.7}, "exact"),
+        (loads(RICH.replace("[time]", "[time]\nsubsteps = 2")), {"k": [1, 0, 3], "lambda": 2, "r": 0.1}, "rk4"),
+    ],
+)
+def test_the_exported_step_is_the_solvers(problem, changes, method, tmp_path):
+    module, model = exported(problem, tmp_path), lowered(problem.with_parameters(**changes))
+    assert model.sampling[0] == method
+    random = np.random.default_rng(0)
+    x, u = (random.uniform(*np.clip(ends, -9, 9).T, (50, len(ends))) for ends in (model.window, model.bounds))
+    more = {"p": model.values} if changes else {}
+    more |= {"w": model.nominal, "t": 0.4} if problem.plant.w else {}
+    assert module["step"](x, u, **more) == pytest.approx(model.step(x.T, u.T, t=0.4).T, rel=1e-11, abs=1e-13)
+    slope = (module["step"](x, u + 1e-6, **more) - module["step"](x, u - 1e-6, **more)) / 2e-6
+    assert module["step_du"](x, u, **more).sum(-1) == pytest.approx(slope, abs=1e-6)
+
+
+def test_an_exact_step_is_nan_beyond_its_reach(tmp_path):
+    assert np.isnan(exported(loads(SPRING), tmp_path)["step"]([1, 0], [0], [1e9, 0.5, 0.2])).all()
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_solution_passes_its_self_test(target, tmp_path):
+    solution = fs.solve_hjb(fs.load("vamvoudakis_lewis"), degree=2)
+    fs.export(solution, tmp_path, target=target)
+    assert self_test(tmp_path, target).stdout == "passed\n"
+    if target == "numpy":
+        policy = runpy.run_path(str(next(tmp_path.glob("model*.py"))))["policy"]
+        assert policy([[0.3, -0.5]]) == pytest.approx(solution([[0.3, -0.5]]))
