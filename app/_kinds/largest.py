@@ -9,6 +9,8 @@ KINDS = {
     "Tuning": Kind(f"{_HOME}.tuning:Tuning", "_plot.maps:draw_tuning"),
     "GridSet": Kind(f"{_HOME}.grid_set:GridSet"),
     "PolytopeSet": Kind(f"{_HOME}.polytope_set:PolytopeSet"),
+    "GoalGrid": Kind(f"{_HOME}.goal_grid:GoalGrid"),
+    "GoalPolytopes": Kind(f"{_HOME}.goal_polytopes:GoalPolytopes"),
     "GridFunction": Kind("solvers.core.grid_function:GridFunction"),
     "Polytope": Kind("solvers.core.polytope:Polytope"),
     "SafetyFilter": Kind("solvers.feasibility.safety.api:SafetyFilter"),

@@ -15,6 +15,13 @@ def test_largest_reports_the_polytope(feasym):
     assert fs.load_result(facts["files"][1]).polytope.volume == pytest.approx(37.2917, abs=5e-5)
 
 
+def test_largest_and_the_map_take_a_goal(feasym):
+    goal = "braking", "--target", "d <= 1", "--duration", "2", "--grid", "21", "--json"
+    expected = fs.largest_efr(fs.load("braking"), grid=21, target="d <= 1", duration=2)
+    assert json.loads(feasym("largest", *goal).stdout)["efr"] == expected.efr.sum()
+    assert 0 < json.loads(feasym("map", *goal, "--largest").stdout)["largest"]["shares"][0] < 1
+
+
 def test_map_tunes_and_gives_the_share(feasym):
     facts = json.loads(feasym("map", "braking", "--tune", "--share", "75%", "--json").stdout)
     assert (facts["tuned"]["value"], facts["largest"]["shares"]) == (5, [6322 / 8212])

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import feasym as fs
+from feasym.solvers.feasibility.largest import kernels
 
 
 def disturbed(name, state, size):
@@ -64,6 +65,16 @@ def test_on_a_grid_an_input_safe_by_the_margin_passes_and_others_change_little()
 
     assert np.array_equal(stepped_in, region.margin(after(wanted)) > -safe.margin)
     assert (np.abs(oracle.pendulum(after(inputs))[stepped_in]) < 0.1).all()
+
+
+def test_a_push_towards_the_saddle_costs_few_runs(monkeypatch):
+    problem, runs, run = fs.load("limited_pendulum"), [], kernels.run
+    safe = fs.safety_filter(problem, fs.largest_efr(problem, grid=81), "0.5")
+    monkeypatch.setattr(kernels, "run", lambda *given: (runs.append(len(given[-1])), run(*given)))
+    pushed = fs.simulate(problem, safe, [0, 0], 20)
+    assert pushed.violated_at == -1
+    assert 0.48 < pushed.x[-1, 0] < np.pi / 6
+    assert sum(runs) < 3 * 200
 
 
 def test_outside_it_raises_or_applies_the_safest_input():

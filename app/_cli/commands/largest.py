@@ -19,6 +19,8 @@ def command(
     settings: o.Settings = None,
     grid: o.GridCounts = None,
     at: o.At = None,
+    target: o.Target = None,
+    duration: o.Duration = None,
     trajectory: Annotated[list[str] | None, o.text_option("X1,X2,...", "Draw the safest run from this state.")] = None,
     explain: Annotated[list[str] | None, o.text_option("X1,X2,...", "Say why this state has its label.")] = None,
     out: o.Out = o.DEFAULT_OUT,
@@ -30,21 +32,25 @@ def command(
     """Find where any controller could keep the constraints for ever: the largest EFR."""
     from feasym._saving import save
     from feasym.solvers.core.grid import default_view
+    from feasym.solvers.core.memories import sliced
     from feasym.solvers.feasibility.explain import whole_state
     from feasym.solvers.feasibility.largest.api import largest_efr, usual_resolution
 
     problem, picture = o.load(model, settings), o.picture_format(picture)
     given = None if grid is None else o.grid_counts(grid, problem)
-    counts, fixed = default_view(problem, given, o.assignments(at, "--at"))
+    problem, fixed = sliced(problem, o.assignments(at, "--at"), given)
+    counts, fixed = default_view(problem, given, fixed)
     starts, asked = (
         [whole_state(problem.plant, fixed, o.state(text, problem, option)) for text in texts or ()]
         for option, texts in (("--trajectory", trajectory), ("--explain", explain))
     )
     nodes = o.grid_counts(resolution, problem) if resolution else None if grid else usual_resolution(problem)
-    region = largest_efr(problem, grid=counts, at=fixed, resolution=nodes)
+    region = largest_efr(problem, grid=counts, at=fixed, resolution=nodes, target=target or None, duration=duration)
     lines, facts = _summarise(region)
     facts["explanations"] = [str(region.explain(state)) for state in asked]
-    stem = file_stem(model, "largest", grid=grid, at=at, resolution=resolution, set=settings)
+    stem = file_stem(
+        model, "largest", grid=grid, at=at, target=target, duration=duration, resolution=resolution, set=settings
+    )
     files = [save(region, out / f"{stem}.{picture}", trajectories=starts)]
     files += [save(region, out / f"{stem}.{suffix}") for suffix in ["npz", "csv"][: 1 + csv]]
     report(as_json, lines + facts["explanations"], facts, files)
@@ -55,14 +61,17 @@ def _summarise(region: "LargestEFR") -> tuple[list[str], dict[str, Any]]:
 
     problem, size = region.problem, region.labels.size
     inside, unknown = int(region.efr.sum()), int(region.unknown.sum())
+    name = "{} ({})".format(*region.caption.split("; ", 1)) if region.setup.goal else region.caption
     lines = [
         f"{problem.name or 'Largest EFR'}: {extent(region)}",
         *in_force(problem),
         "",
-        f"The {region.caption} has {inside} nodes ({inside / size:.1%}); {unknown} are unknown.",
+        f"The {name} has {inside} nodes ({inside / size:.1%}); {unknown} are unknown.",
     ]
     labels = {label.name.lower(): count for label, count in region.counts.items()}
     facts = {"model": problem.name, "nodes": size, "efr": inside, "unknown": unknown, "labels": labels}
+    if region.polytope is None and hasattr(region.safe_set, "sure"):
+        return [*lines, "The labels rest on one polytope for each number of steps; the decided ones are proven."], facts
     if (polytope := region.polytope) is None:
         return [*lines, "The labels rest on a grid and on runs of the safest input; they are not proven."], facts
     shape = {"A": polytope.A, "b": polytope.b, "exact": polytope.exact, "empty": polytope.empty}

@@ -5,21 +5,27 @@ from typing import Any
 
 import numpy as np
 
-from feasym.solvers.core.arrays import Floats, Ints, as_states
-from feasym.solvers.core.grid import Grid
+from feasym.solvers.core.arrays import Ints
+from feasym.solvers.core.goal import Goal
+from feasym.solvers.core.grid import Grid, fixed_states
 from feasym.solvers.core.loop import true_problem
+from feasym.solvers.core.memories import sliced
 from feasym.solvers.core.model import Model, lowered
 from feasym.solvers.core.polytope import Polytope
 from feasym.solvers.feasibility.largest.affine import is_polyhedral, require_polyhedral
 from feasym.solvers.feasibility.largest.domain import fits, require_fit
+from feasym.solvers.feasibility.largest.goal_polytopes import GoalPolytopes
 from feasym.solvers.feasibility.largest.polytope_set import PolytopeSet
 from feasym.solvers.feasibility.largest.polytopes import gain_invariant_set, ifr_polytope
 from feasym.solvers.feasibility.largest.result import LargestEFR
+from feasym.solvers.feasibility.largest.safe_set import SafeSet
 from feasym.solvers.feasibility.largest.tuning import Tuning, search
-from feasym.solvers.feasibility.mapping import feasibility_map
+from feasym.solvers.feasibility.mapping import chosen_states, feasibility_map
+from feasym.symbolic.algebra import symbols_in
 from feasym.symbolic.errors import ModelError, located, shorten, whole_number
 from feasym.symbolic.mpc import MPC
 from feasym.symbolic.problem import Problem, require_problem
+from feasym.symbolic.rows import relation_limits
 
 _USUAL_RESOLUTION = (401, 201, 101, 31, 15)  # by the number of states
 _UNDECIDED_SHARE = 0.002
@@ -32,28 +38,39 @@ def largest_efr(
     at: Mapping[Any, Any] | None = None,
     points: Any = None,
     resolution: Any = None,
+    target: Any = None,
+    duration: Any = None,
 ) -> LargestEFR:
     """Label each state: can any controller keep the constraints from it for ever, whatever the disturbances?
 
     A nonlinear plant's margin is computed over all states, on `resolution` nodes each: one count, or one a state.
     By default that is `grid`; for points, or for a slice of more than three states, it is what is quick.
+    With `target` the question is whether it can reach that set safely; with `duration`, within or for that time.
     """
-    model = lowered(require_problem(problem))
-    plant, n = problem.plant, len(problem.plant.states)
+    held, fixed = sliced(require_problem(problem), at, grid)
+    model, plant = lowered(held), held.plant
     if plant.uses_time(*plant.f, *(limit.h for limit in model.limits)):
         raise ModelError("the model uses the time t, so a state has no one label; make t a state.")
     if plant.kind == "caputo":
         raise ModelError("[time] kind: a Caputo plant remembers its past, so a state has no one label.")
-    if points is not None and at:
-        raise ModelError("at: points give every state already; leave one of the two out.")
-    listed = None if points is None else as_states(points, plant, "points").reshape(-1, n).copy()
-    if is_polyhedral(model):
-        nodes = Grid.over(plant, grid, at) if listed is None else None
-        asked = nodes.states(np.array([0])) if nodes else np.asarray(listed).T
-        return LargestEFR.of(PolytopeSet.of(model, asked), nodes, listed)
-    counts = _resolution(model, resolution, grid, at, listed is not None)
-    require_fit(model, counts)
-    return _on_grid(model, counts, Grid.over(plant, grid, at) if listed is None else None, listed)
+    goal = Goal.of(plant, target, duration)
+    aims = [limit.h for limit in relation_limits(plant, goal.target, "target", "relation")]
+    if symbols_in(*aims) & set(plant.w):
+        raise ModelError("target: it is a set of states; take the disturbances out of it.")
+    counts = None
+    if not is_polyhedral(model) or plant.degree(*aims) > 1:
+        counts = _resolution(model, resolution, grid, fixed if points is None else None, points is not None)
+        require_fit(model, counts)
+    states = chosen_states(problem, grid, at, points)[1]
+    nodes, listed = (states, None) if isinstance(states, Grid) else (None, states)
+    found: SafeSet
+    if counts is not None:
+        found = _on_grid(model, counts, goal)
+    elif goal:
+        found = GoalPolytopes.of(model, goal)
+    else:
+        found = PolytopeSet.of(model, nodes.states(np.array([0])) if nodes else np.asarray(listed).T)
+    return LargestEFR.of(found, nodes, listed, goal)
 
 
 def mpc_ifr(problem: Problem, mpc: MPC | None = None) -> Polytope:
@@ -95,10 +112,16 @@ def tune(
     with located("share"):
         if not 0 < (share := problem.plant.number(share)) <= 1:
             raise ModelError(f"got {share:g}, but it must be above 0 and at most 1.")
+    if largest is not None:
+        if largest.setup.goal:
+            raise ModelError("largest: tuning is for the endless set; leave its target and duration out.")
+        values = largest.problem.plant.values
+        at = {signal.name: values[signal.symbol] for signal in problem.plant.signals if signal.symbol in values}
+    problem, fixed = sliced(problem, at, grid)
 
     def reference() -> LargestEFR:
         true = true_problem(problem, plant)
-        return largest or largest_efr(true, grid=grid, at=at, resolution=usual_resolution(true))
+        return largest or largest_efr(true, grid=grid, at=fixed, resolution=usual_resolution(true))
 
     def mapped(candidate: MPC, like: LargestEFR) -> Any:
         states: dict[str, Any] = {"grid": like.labels.shape, "at": like.at} if like.grid else {"points": like.points}
@@ -123,7 +146,7 @@ def _mpc(problem: Problem, given: MPC | None) -> MPC:
 
 def _resolution(model: Model, resolution: Any, grid: Any, at: Mapping[Any, Any] | None, listed: bool) -> Ints:
     n, usual = len(model.window), usual_resolution(model.problem)
-    if resolution is None and at:
+    if resolution is None and fixed_states(model.plant, at):
         nodes = Grid.over(model.plant, grid, at)
         counts = np.array([len(axis) if len(axis) > 1 else max(nodes.shape) for axis in nodes.nodes])
         return np.maximum(np.minimum(counts, usual) if n > 3 else counts, 3)
@@ -137,11 +160,15 @@ def _resolution(model: Model, resolution: Any, grid: Any, at: Mapping[Any, Any] 
         return np.maximum([whole_number(count, 2, 10**8) for count in given], 3)  # type: ignore[no-any-return]
 
 
-def _on_grid(model: Model, counts: Ints, nodes: Grid | None, points: Floats | None) -> LargestEFR:
-    from feasym.solvers.feasibility.largest.margin import solve_margin  # it imports Numba, which is slow
+def _on_grid(model: Model, counts: Ints, goal: Goal) -> SafeSet:
+    # They import Numba, which is slow.
+    from feasym.solvers.feasibility.largest.goal_margin import solve_goal
+    from feasym.solvers.feasibility.largest.margin import solve_margin
 
+    if goal:
+        return solve_goal(model, counts, goal)
     found = solve_margin(model, counts, 1)
     # Where only leaving the grid fails, more padding may decide. The window settles that, not the states asked about.
     if fits(model, counts, 2) and found.cramped_share() > _UNDECIDED_SHARE:
         found = solve_margin(model, counts, 2)
-    return LargestEFR.of(found, nodes, points)
+    return found

@@ -37,12 +37,12 @@ def fits(model: Model, counts: Ints | int, widening: int) -> bool:
     return math.prod(sizes.tolist()) * (40 + 4 * len(disturbance_samples(model))) <= MAX_BYTES
 
 
-def padded_axes(model: Model, counts: Ints, widening: int) -> tuple[Floats, ...]:
+def padded_axes(model: Model, counts: Ints, widening: int, relevant: Mask | None = None) -> tuple[Floats, ...]:
     """The padding is a window wide on each side, and 8 times that for each `widening` above 1.
 
     It stops two nodes after the constraints rule every state out.
     """
-    relevant, axes = relevant_states(model), []
+    relevant, axes = relevant_states(model) if relevant is None else relevant, []
     for index, (state, (low, high)) in enumerate(zip(model.plant.states, model.window, strict=True)):
         nodes = Grid.over(model.plant, np.where(np.arange(len(counts)) == index, counts, 2)).nodes[index]
         if not relevant[index]:
@@ -58,6 +58,12 @@ def padded_axes(model: Model, counts: Ints, widening: int) -> tuple[Floats, ...]
         nodes if state.periodic or len(nodes) == 1 else nodes[_needed(model, probes, index, nodes, counts[index])]
         for index, (state, nodes) in enumerate(zip(model.plant.states, axes, strict=True))
     )
+
+
+def cell_sizes(model: Model, counts: Ints, relevant: Mask) -> Floats:
+    """Within the window; infinite for a state that does not matter."""
+    periodic = np.array([state.periodic for state in model.plant.states])
+    return np.where(relevant, np.ptp(model.window, axis=1) / (counts - ~periodic), np.inf)
 
 
 def limit_table(model: Model, axes: tuple[Floats, ...]) -> Floats:

@@ -54,10 +54,10 @@ def window_samples(model: Model) -> Floats:
     return np.asarray(model.window[:, :1] + np.diff(model.window) * unit)
 
 
-def relevant_states(model: Model) -> Mask:
-    """The states that a constraint reads, and those that move them. The others, such as an odometer, need no axis."""
+def relevant_states(model: Model, *others: ca.SX) -> Mask:
+    """The states that the constraints or `others` read, and those that move them. An odometer needs no axis."""
     n = model.x.numel()
-    relevant = np.array(ca.which_depends(ca.vertcat(model.h, ca.SX(1, 1)), model.x, 1, False), bool)
+    relevant = np.array(ca.which_depends(ca.vertcat(model.h, *others, ca.SX(1, 1)), model.x, 1, False), bool)
     moves = np.array(ca.DM(ca.jacobian(model.f, model.x).sparsity(), 1).full(), bool)
     for _ in range(n):
         relevant = relevant | moves[relevant].any(0)
@@ -103,6 +103,12 @@ def input_samples(model: Model, counts: Ints) -> Floats:
     return np.vstack([idle, inputs[order[sizes[order] > 1e-9]]])
 
 
+def _wrapped(model: Model, state: ca.SX) -> ca.SX:
+    """Constraints and targets read a periodic state within its window."""
+    parts = zip(state.elements(), model.plant.states, model.window.tolist(), strict=True)
+    return ca.vertcat(*(x - (b - a) * ca.floor((x - a) / (b - a)) if each.periodic else x for x, each, (a, b) in parts))
+
+
 @lru_cache(maxsize=16)
 def compiled(model: Model, step: float | None) -> tuple[int, int]:
     """The address of the map from [x, u, w] to the next state and some rows, and the number of those rows.
@@ -116,12 +122,14 @@ def compiled(model: Model, step: float | None) -> tuple[int, int]:
     x, u, w = held.x, held.u, held.w
     graph = held.function(held.next_state, held.h / ca.DM(model.limit_scales) if model.limits else ca.SX(-1.0))
     after, now = graph(x, u, w, held.values, 0.0)
+    after = _wrapped(model, after)
     then = graph(after, u, w, held.values, 0.0)[1]
     if step is None:
         rows = ca.vertcat(*((then if alone else now)[i] for i, alone in enumerate(model.on_state.tolist() or [True])))
     else:
         half = sampled(model, step / 2)
-        middle = graph(half.function(half.next_state)(x, u, w, half.values, 0.0), u, w, held.values, 0.0)[1]
+        midway = _wrapped(model, half.function(half.next_state)(x, u, w, half.values, 0.0))
+        middle = graph(midway, u, w, held.values, 0.0)[1]
         # A parabola rises an eighth of its second difference above its samples. Allow twice that.
         rising = ca.logic_and(middle > now, middle > then)
         bulge = ca.if_else(rising, (2 * middle - now - then) / 4, 0.0)

@@ -14,7 +14,7 @@ import numpy as np
 
 from feasym.solvers.core.arrays import Floats, Ints, Mask
 from feasym.solvers.core.grid_function import GridFunction
-from feasym.solvers.core.model import lowered
+from feasym.solvers.core.model import Model, lowered
 from feasym.solvers.core.tolerance import TOLERANCE
 from feasym.solvers.feasibility.largest import kernels
 from feasym.solvers.feasibility.largest.game import (
@@ -33,6 +33,31 @@ from feasym.symbolic.problem import Problem
 _OVERSTATED = 1.02
 _RUNS_A_TASK = 512
 _FINE_ROUNDS = 8
+
+
+def game_of(model: Model, step: float | None, input_counts: Ints, floor: float) -> kernels.Game:
+    held = sampled(model, step)
+    bounds = searched_bounds(held)
+    return kernels.Game(
+        *compiled(model, step),
+        input_samples(held, input_counts),
+        np.ptp(bounds, axis=1) / (input_counts - 1),
+        np.ascontiguousarray(bounds),
+        disturbance_samples(model),
+        model.scales.state,
+        float(floor),
+    )
+
+
+def overstated(game: kernels.Game) -> kernels.Game:
+    samples = game.disturbances
+    return game._replace(disturbances=samples.mean(0) + _OVERSTATED * (samples - samples.mean(0)))
+
+
+def around(table: GridFunction, states: Floats) -> Floats:
+    """The table at each state and a cell to every side, one a row."""
+    moves = np.diag(1 / table.mesh.densities)[:, :, None]
+    return np.array([table(states), *(table(states + move, beyond=None) for move in (*moves, *-moves))])
 
 
 @dataclass(frozen=True)
@@ -82,6 +107,10 @@ class GridSet(SafeSet):
         """The margin that says how deep a state is."""
         return self.fenced if self.has_core else self.hopeful
 
+    def wary(self, states: Floats) -> Floats:
+        """A margin to aim by where the table proved too hopeful. With a core it costs no run."""
+        return self.core(states) if self.has_core else self.margin(states)
+
     @property
     def usual_margin(self) -> float:
         """About a third of a cell; 0 where every safe run ends on a limit, so that no state is any deeper."""
@@ -90,26 +119,17 @@ class GridSet(SafeSet):
 
     @cached_property
     def game(self) -> kernels.Game:
-        model = lowered(self.problem)
-        held = sampled(model, self.step)
-        bounds = searched_bounds(held)
-        return kernels.Game(
-            *compiled(model, self.step),
-            input_samples(held, self.input_counts),
-            np.ptp(bounds, axis=1) / (self.input_counts - 1),
-            np.ascontiguousarray(bounds),
-            disturbance_samples(model),
-            model.scales.state,
-            float(self.floor),
-        )
+        return game_of(lowered(self.problem), self.step, self.input_counts, self.floor)
 
     @cached_property
     def overstated(self) -> kernels.Game:
-        samples = self.game.disturbances
-        return self.game._replace(disturbances=samples.mean(0) + _OVERSTATED * (samples - samples.mean(0)))
+        return overstated(self.game)
 
     def margin(self, states: Floats) -> Floats:
         return self._assess(states)[0]
+
+    def quick_margin(self, states: Floats) -> Floats:
+        return self._assess(states, retry=False)[0]
 
     def safest(self, states: Floats) -> Floats:
         return self.settle(states, least_steps=1).inputs
@@ -123,24 +143,27 @@ class GridSet(SafeSet):
 
     def least_nearby(self, states: Floats) -> Floats:
         """The lowest hopeful margin at each state and a cell to every side."""
-        moves = np.diag(1 / self.hopeful.mesh.densities)[:, :, None]
-        around = (self.hopeful(states + move, beyond=None) for move in (*moves, *-moves))
-        return np.asarray(np.min([self.hopeful(states), *around], 0))
+        return np.asarray(around(self.hopeful, states).min(0))
 
     def holds(self, states: Floats) -> Mask:
         held = worst_limit(lowered(self.problem), states) <= TOLERANCE
         held[held] = self.settle(states[:, held]).safe
         return held
 
+    def rescue(self, states: Floats) -> tuple[Floats, Mask]:
+        runs = self.settle(states, least_steps=1)
+        held = runs.safe | (self.core(states) <= self.core_level)
+        return runs.inputs, held & (worst_limit(lowered(self.problem), states) <= TOLERANCE)
+
     def cramped_share(self) -> float:
         """The part of the window that only leaving the grid keeps from the core."""
         states = window_samples(lowered(self.problem))
         return float(((self.hopeful(states) < -self.floor / 2) & (self.fenced(states) > 0)).mean())
 
-    def settle(self, states: Floats, least_steps: int = 0) -> Runs:
+    def settle(self, states: Floats, least_steps: int = 0, retry: bool = True) -> Runs:
         """Runs of the policy that stays on the grid; where they fail, of a finer one that may leave it."""
         runs = self.follow(states, True, least_steps) if self.has_core else self.follow(states, False, least_steps)
-        if self.has_core and not runs.safe.all():
+        if retry and self.has_core and not runs.safe.all():
             failed = ~runs.safe
             again = self.follow(states[:, failed], False, least_steps)
             runs.fates[failed], runs.peaks[failed], runs.inputs[:, failed] = again.fates, again.peaks, again.inputs
@@ -173,13 +196,13 @@ class GridSet(SafeSet):
             task(0)
         return Runs(fates, peaks, inputs.T)
 
-    def _assess(self, states: Floats) -> tuple[Floats, Mask]:
+    def _assess(self, states: Floats, retry: bool = True) -> tuple[Floats, Mask]:
         """The margin, and where a run broke a constraint."""
         depth, h = self.table(states), worst_limit(lowered(self.problem), states)
         margin, broke = np.maximum(depth, np.where(h > TOLERANCE, h, np.minimum(h, 0.0))), np.zeros(len(h), bool)
         margin[np.isnan(margin)] = np.inf
         doubted = np.flatnonzero((h <= TOLERANCE) & (self.core(states) > self.core_level))
-        runs, seen = self.settle(states.take(doubted, 1)), margin[doubted]
+        runs, seen = self.settle(states.take(doubted, 1), retry=retry), margin[doubted]
         # One run does not cover every sequence of disturbances, so there the table must agree.
         safe = runs.safe & (seen <= 0) if len(self.game.disturbances) > 1 else runs.safe
         margin[doubted] = np.where(safe, np.minimum(np.maximum(seen, runs.peaks), 0), np.maximum(seen, TOLERANCE))

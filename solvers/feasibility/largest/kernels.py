@@ -107,7 +107,7 @@ def _worst(game: Game, mesh: Mesh, V: Any, s: Scratch, node: Index, beyond: floa
 
 
 @lean
-def _safest(
+def best_input(
     game: Game, mesh: Mesh, V: Any, s: Scratch, node: Index, beyond: float, first: Index, enough: float, rounds: int
 ) -> tuple[float, Index]:
     """The least of `_worst` over the inputs, or the first that is low `enough`, and the row of `inputs` behind it.
@@ -203,7 +203,7 @@ def sweep(
                 continue
             s.given[n - 1] = mesh.nodes[n - 1, place[n - 1]]
             enough = V[node] + tolerance + 0.05 * max(V[node] - game.floor, 0.0)  # far outside, roughly will do
-            least, row = _safest(game, mesh, V, s, node, beyond, np.int64(ledger.choice[node]), enough, rounds)
+            least, row = best_input(game, mesh, V, s, node, beyond, np.int64(ledger.choice[node]), enough, rounds)
             ledger.seen[node], ledger.choice[node] = now, row
             for k in range(len(s.cells)):
                 ledger.cells[node, k] = s.best_cells[k]
@@ -260,7 +260,7 @@ def run(
                     break
                 if not inside and level > -np.inf:  # no margin, so that a filter keeps its runs on the grid
                     peak = max(peak, 0.0)
-            score, _ = _safest(game, mesh, V, s, np.int64(-1), beyond, np.int64(0), -np.inf, rounds)
+            score, _ = best_input(game, mesh, V, s, np.int64(-1), beyond, np.int64(0), -np.inf, rounds)
             if step == 0:
                 for j in range(len(s.best)):
                     inputs[index, j] = s.best[j]

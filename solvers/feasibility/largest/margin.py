@@ -10,7 +10,7 @@ from feasym.solvers.core.grid_function import GridFunction
 from feasym.solvers.core.model import Model
 from feasym.solvers.core.trend import MINIMUM_STEPS
 from feasym.solvers.feasibility.largest import kernels
-from feasym.solvers.feasibility.largest.domain import limit_table, padded_axes
+from feasym.solvers.feasibility.largest.domain import cell_sizes, limit_table, padded_axes
 from feasym.solvers.feasibility.largest.game import (
     cells_moved,
     input_counts,
@@ -31,12 +31,11 @@ _AUDITS = ((4096, 8), (128, 400))  # runs, and the steps before which each may n
 def solve_margin(model: Model, counts: Ints, widening: int) -> GridSet:
     """Iterate V upward from h, undiscounted: first as if nothing off the grid could fail, then as if all did."""
     periodic = np.array([state.periodic for state in model.plant.states])
-    widths = np.ptp(model.window, axis=1)
-    cell = np.where(relevant_states(model), widths / (counts - ~periodic), np.inf)
-    step = None if model.plant.dt is not None else _holding_time(model, cell)
+    widths, cell = np.ptp(model.window, axis=1), cell_sizes(model, counts, relevant_states(model))
+    step = None if model.plant.dt is not None else holding_time(model, cell)
     held, axes = sampled(model, step), padded_axes(model, counts, widening)
     h = limit_table(model, axes)
-    floor = _floor(model, cell, counts)
+    floor = margin_floor(model, cell, counts)
     np.clip(np.nan_to_num(h, nan=100 * floor, copy=False), -floor, 100 * floor, out=h)
     table = GridFunction(axes, widths * periodic, h)
     tried, gaps = input_counts(held, cell)
@@ -85,7 +84,7 @@ class _Sweeper:
                 break
 
 
-def _holding_time(model: Model, cell: Floats) -> float:
+def holding_time(model: Model, cell: Floats) -> float:
     """For a plant with no step: a time in which a typical state moves a cell or two, and RK4 is accurate."""
     speed = float(np.quantile(cells_moved(model, model.f, cell), 0.75))
     n, states = len(cell), model.scales.samples()
@@ -94,7 +93,7 @@ def _holding_time(model: Model, cell: Floats) -> float:
     return float(f"{1 / (max(speed / 2, 4 * fastest) or 1.0):.3g}")
 
 
-def _floor(model: Model, cell: Floats, counts: Ints) -> float:
+def margin_floor(model: Model, cell: Floats, counts: Ints) -> float:
     """What the constraints change by over a few cells, where they are nearest to binding."""
     states = window_samples(model)
     h = worst_limit(model, states)

@@ -75,8 +75,12 @@ class PolytopeSet(SafeSet):
         lost = self.outer.excess(states) > (0.0 if self.outer.exact else TOLERANCE / 10)
         if self.horizon:
             gap = ~(inside | lost)
-            lost[gap] = _plans(self._lasting, states[:, gap]).status == Status.PROVEN_INFEASIBLE
+            lost[gap] = self.lasting(states[:, gap]).status == Status.PROVEN_INFEASIBLE
         return inside, lost
+
+    def lasting(self, states: Floats) -> Action:
+        """Plans that keep the constraints for `horizon` steps."""
+        return _plans(self._lasting, states)
 
     def safest(self, states: Floats) -> Floats:
         program, block = InputProgram(lowered(self.problem)), max(1, _ENTRIES_AT_ONCE // (1 + len(self._rows)))

@@ -58,6 +58,26 @@ def largest_invariant(system: AffineSystem, view: Floats, noise: float) -> Bound
     return Bounds(min(found, key=lambda pair: pair[0])[1] if found else None, last.shape, False)
 
 
+def stages(system: AffineSystem, first: Shape, steps: int, noise: float) -> tuple[list[Shape], bool]:
+    """From `first`, the sets that can be taken into the one before, and whether they are all of up to `steps` steps.
+
+    They end early on one that is empty or that repeats, and where the work runs out.
+    """
+    found, work, noise = [first], 0, max(noise, ZERO)
+    while len(found) <= steps and not (last := found[-1]).empty:
+        if work >= _WORK or len(found) > _MOST_STEPS:
+            return found, False
+        try:
+            following = Shape.of(system.before(last.rows), last.centre)
+        except TooManyFacetsError:
+            return found, False
+        if max(last.excess(following.rows), following.excess(last.rows)) <= noise:
+            break
+        found.append(following)
+        work += _work(following)
+    return found, True
+
+
 def _step(system: AffineSystem, shape: Shape, target: Floats) -> Shape:
     return shape.cut(system.before(target))
 

@@ -40,9 +40,17 @@ class SafeSet(PlainData, ABC):
     def decide(self, states: Floats) -> tuple[Mask, Mask]:
         """Which states are inside, and which are lost. The others are unknown."""
 
+    def quick_margin(self, states: Floats) -> Floats:
+        """At most 0 only inside, and then equal to `margin`. It may give up sooner."""
+        return self.margin(states)
+
     def holds(self, states: Floats) -> Mask:
         """Whether the safest input keeps each state safe, also where its run has left what was computed."""
         return self.margin(states) <= 0
+
+    def rescue(self, states: Floats) -> tuple[Floats, Mask]:
+        """`safest` and `holds`, which a set may find together."""
+        return self.safest(states), self.holds(states)
 
     def as_controller(self, model: Model) -> Policy:
         return Policy(self.safest)

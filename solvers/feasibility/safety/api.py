@@ -1,5 +1,6 @@
 """The input nearest to a controller's that keeps the next state in a safe set."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -17,8 +18,10 @@ from feasym.solvers.feasibility.safety.guard import Guard
 from feasym.solvers.feasibility.safety.program_guard import ProgramGuard
 from feasym.solvers.feasibility.safety.search_guard import SearchGuard
 from feasym.solvers.feasibility.setup import Setup
+from feasym.symbolic.algebra import symbols_in
 from feasym.symbolic.errors import ModelError, SolverError, choice, located, shorten
 from feasym.symbolic.problem import Problem, require_problem
+from feasym.symbolic.variables import Variable
 
 _LEAST_MARGIN = 1e-9
 _CHUNK = 2**14
@@ -71,7 +74,20 @@ class SafetyFilter(PlainData):
         return inputs.T.reshape(*states.shape[:-1], len(inputs))
 
     def as_controller(self, model: Model) -> Controller:
-        return _Filtering(self, self._controller)
+        if not self.problem.plant.signals:
+            return _Filtering(self, self._controller)
+        self.require_held(model.plant.signals, model.values[len(model.plant.parameters) :, None])
+        return _Filtering(self, self._nominal.close({}).controller)
+
+    def require_held(self, signals: tuple[Variable, ...], courses: Floats) -> None:
+        """Refuse signals, one a row, that leave the values at which the set is safe."""
+        for signal, course in zip(signals, courses, strict=True):
+            held = self._held.get(signal.name)
+            if held is not None and len(others := course[~np.isclose(course, held, rtol=1e-14, atol=0)]):
+                raise ModelError(
+                    f"signals: the filter's set is safe only while {signal.name} stays at {held:g}, and it is "
+                    f"{others[0]:g}; hold it there, or make it a disturbance or a state."
+                )
 
     def correct(self, states: Floats, wanted: Floats) -> tuple[Floats, Mask]:
         """On columns: the inputs, and whether each keeps its state in the set. The others are the safest."""
@@ -98,10 +114,22 @@ class SafetyFilter(PlainData):
         return (ProgramGuard if _has_rows(self.safe_set) else SearchGuard)(self.safe_set, self.margin)
 
     @cached_property
-    def _controller(self) -> Controller:
+    def _held(self) -> dict[str, float]:
+        """The values of the signals that the set depends on."""
+        plant, limits = self.safe_set.problem.plant, lowered(self.safe_set.problem).limits
+        rows = (*plant.f, *(limit.h for limit in limits), *getattr(self.safe_set, "functions", ()))
+        used = symbols_in(*map(plant.expand, rows))
+        return {signal.name: float(plant.values[signal.symbol]) for signal in plant.signals if signal.symbol in used}
+
+    @property
+    def _nominal(self) -> Setup:
         if self.nominal is None:
             raise ModelError("controller: this filter has none; give safety_filter one, or call .apply(x, u).")
-        return self.nominal.close().controller
+        return self.nominal
+
+    @cached_property
+    def _controller(self) -> Controller:
+        return self._nominal.close().controller
 
     def _require(self, states: Floats, found: Mask, inputs: Floats) -> None:
         if self.outside == "raise" and not found.all():
@@ -128,6 +156,10 @@ class _Filtering:
 
     def start(self, count: int) -> Memory:
         return self.inner.start(count)
+
+    def preview(self, ahead: Callable[[int], Floats]) -> None:
+        self.safety.require_held(self.safety.problem.plant.signals, ahead(2))
+        getattr(self.inner, "preview", lambda _: None)(ahead)
 
     def act(self, states: Floats, memory: Memory) -> Action:
         action = self.inner.act(states, memory)
@@ -188,8 +220,10 @@ def _checked_set(problem: Problem, region: LargestEFR, rate: float | None) -> An
 
     if rate is not None:
         raise ModelError("rate: it belongs to a barrier function; leave it out for a largest EFR.")
+    if region.setup.goal:
+        raise ModelError("safe_set: a set with a target or a duration is not invariant; give largest_efr(problem).")
     if region.problem != problem and essence(region.problem) != essence(problem):
-        raise ModelError("safe_set: it belongs to another plant or other constraints; compute largest_efr(problem).")
+        raise ModelError("safe_set: it belongs to another plant, constraints or signals; compute largest_efr(problem).")
     lowered(problem).dt  # noqa: B018 (refuses a plant with no step)
     return region.safe_set
 

@@ -27,6 +27,7 @@ class SearchGuard:
         self.safe_set, self.margin, self.model = safe_set, margin, lowered(safe_set.problem)
         self.program, self.disturbances = InputProgram(self.model), disturbance_samples(self.model)
         self.table: Measure | None = getattr(safe_set, "table", None) if margin else None
+        self.wary: Measure = getattr(safe_set, "wary", safe_set.margin)
         m = len(self.model.bounds)
         self.tried = input_samples(self.model, np.full(m, 9 if m == 1 else 3 if m < 4 else 2))
 
@@ -46,16 +47,27 @@ class SearchGuard:
     def nearest(self, states: Floats, wanted: Floats) -> tuple[Floats, Mask]:
         """Where no input is safe by the margin, the safest one is still safe: it is the first of the state's run."""
         wanted = np.clip(wanted, *self.program.bounds)
-        inputs, found, left = wanted.copy(), np.zeros(states.shape[1], bool), np.arange(states.shape[1])
-        for measure in filter(None, (self.table, self.safe_set.margin)):
-            x = states[:, left]
-            inputs[:, left], anchored = self._search(measure, x, wanted[:, left])
-            found[left[anchored]] = self.passes(x[:, anchored], inputs[:, left[anchored]])
-            if not len(left := left[anchored & ~found[left]]):
-                break
+        measure = self.table or self.safe_set.margin
+        inputs, anchored = self._anchors(measure, states, wanted)
+        found = self._improve(measure, states, wanted, inputs, anchored)
         if len(left := np.flatnonzero(~found)):
-            inputs[:, left], found[left] = self.safest(states[:, left]), self.safe_set.holds(states[:, left])
+            x, goal = states[:, left], wanted[:, left]
+            safest, found[left] = self.safe_set.rescue(x)
+            better = self._improve(measure, x, goal, safest, ~anchored[left] & self._clear(measure, x, safest))
+            if self.table is not None:
+                better |= self._improve(self.wary, x, goal, safest, ~better & self._clear(self.wary, x, safest))
+            inputs[:, left], found[left[better]] = safest, True
         return inputs, found
+
+    def _improve(self, measure: Measure, states: Floats, wanted: Floats, inputs: Floats, clear: Mask) -> Mask:
+        """Move the `clear` inputs towards `wanted`, in place, and tell where. The set's own test must pass each."""
+        moved = clear.copy()
+        if clear.any():
+            nearer = self._search(measure, states[:, clear], wanted[:, clear], inputs[:, clear])
+            test = self.safe_set.margin if self.table is None else self.safe_set.quick_margin
+            moved[clear] = self._clear(test, states[:, clear], nearer)
+            inputs[:, moved] = nearer[:, moved[clear]]
+        return moved
 
     def _next(self, measure: Measure, states: Floats, inputs: Floats) -> Floats:
         """The measure at the worst next state."""
@@ -68,27 +80,27 @@ class SearchGuard:
             clear &= (self.model.excess(states, inputs, w)[~self.model.on_state] <= TOLERANCE / 10).all(0)
         return clear
 
-    def _search(self, measure: Measure, states: Floats, wanted: Floats) -> tuple[Floats, Mask]:
-        """Bisect from the nearest of some inputs that is clear; the safe inputs need not form one interval."""
+    def _anchors(self, measure: Measure, states: Floats, wanted: Floats) -> tuple[Floats, Mask]:
+        """The nearest of some inputs that is clear, and whether any is; the safe inputs need not form one interval."""
         order = np.argsort(np.linalg.norm((self.tried[:, :, None] - wanted) / self.program.scale, axis=1), axis=0)
         anchors, left = wanted.copy(), np.arange(states.shape[1])
-        for rank in range(len(order) + 1):
-            option = self.tried[order[rank, left]].T if rank < len(order) else self.safest(states[:, left])
+        for ranked in order:
+            option = self.tried[ranked[left]].T
             clear = self._clear(measure, states[:, left], option)
             anchors[:, left[clear]] = option[:, clear]
             if not len(left := left[~clear]):
                 break
-        anchored = ~np.isin(np.arange(states.shape[1]), left)
-        x, goal, anchor = states[:, anchored], wanted[:, anchored], anchors[:, anchored]
+        return anchors, ~np.isin(np.arange(states.shape[1]), left)
+
+    def _search(self, measure: Measure, x: Floats, goal: Floats, anchor: Floats) -> Floats:
         best = last_safe(lambda u: self._clear(measure, x, u), anchor, goal, _HALVINGS)
-        for _ in range(_CUTS if len(wanted) > 1 and len(best.T) else 0):
+        for _ in range(_CUTS if len(goal) > 1 else 0):
             slid = self._slide(measure, x, goal, best)
             ends = np.where(self._clear(measure, x, slid), slid, anchor), slid
             other = last_safe(lambda u: self._clear(measure, x, u), *ends, _HALVINGS)
             distances = [np.linalg.norm((u - goal) / self.program.scale, axis=0) for u in (other, best)]
             best = np.where(distances[0] < distances[1], other, best)
-        anchors[:, anchored] = best if self.margin else best + _BACK_OFF * (anchor - best)
-        return anchors, anchored
+        return best if self.margin else best + _BACK_OFF * (anchor - best)
 
     def _slide(self, measure: Measure, states: Floats, wanted: Floats, inputs: Floats) -> Floats:
         """The input nearest to `wanted` on the tangent of the boundary at `inputs`."""
