@@ -10,7 +10,7 @@ import sympy as sp
 
 from feasym.solvers.core.model import Model, lowered
 from feasym.solvers.core.setpoint import complete
-from feasym.symbolic.algebra import exact, real_jacobian, substitute, symbols_in
+from feasym.symbolic.algebra import exact, nodes, real_jacobian, substitute, symbols_in
 from feasym.symbolic.errors import ModelError, located
 from feasym.symbolic.expressions import expression
 from feasym.symbolic.latex import math
@@ -20,6 +20,7 @@ from feasym.symbolic.sampling import step_map
 from feasym.symbolic.variables import Variable
 
 _STARTS = 200
+_LARGEST_ARGUMENT, _LARGEST_CONDITION = 20_000, 300
 
 
 class Linearization(NamedTuple):
@@ -84,12 +85,28 @@ def discretize(subject: Plant | Problem) -> Plant:
     if method == "exact":
         plant = _with_numbers(plant, symbols_in(*real_jacobian(plant.f, plant.x), plant.step))
     after, stages = step_map(plant, method, substeps)
+    _refuse_deep_nesting(stages)
     after = [sp.expand(value) for value in after] if method == "exact" else after
     fresh = (name for name in sp.numbered_symbols("s_") if name.name not in plant.scope.symbols)
     names = dict(zip(stages, fresh, strict=False))
     definitions = dict(plant.definitions) | {names[stage]: substitute(value, names) for stage, value in stages.items()}
     dynamics = {x: substitute(value, names) for x, value in zip(plant.x, after, strict=True)}
     return plant.replace(dynamics=dynamics, definitions=definitions, kind="discrete", method=None, substeps=None)
+
+
+def _refuse_deep_nesting(stages: Mapping[sp.Symbol, sp.Expr]) -> None:
+    """A plant writes its definitions out, and SymPy walks most functions' arguments as trees, which soon swell."""
+    sizes: dict[sp.Basic, int] = {}
+    for stage, value in stages.items():
+        for node in nodes([value]):
+            size = sizes.setdefault(node, 1 + sum(sizes[child] for child in node.args))
+            walked = isinstance(node, sp.Function | sp.Max | sp.Min) and not isinstance(node, sp.sin | sp.cos)
+            if (walked and size > _LARGEST_ARGUMENT) or (node.is_Relational and size > _LARGEST_CONDITION):
+                raise ModelError(
+                    "[time]: this step nests too deeply to write as mathematics; "
+                    'use fewer substeps or method = "euler", or get it as code from export.'
+                )
+        sizes[stage] = sizes[value]
 
 
 def _with_numbers(plant: Plant, wanted: set[sp.Symbol]) -> Plant:

@@ -132,3 +132,9 @@ def test_a_lagrangian_may_hold_definitions_time_and_namesakes():
 
 def test_a_double_root_is_one_equilibrium():
     assert len(fs.equilibria(fs.load("f8"))) == 1
+
+
+def test_a_step_too_deep_for_sympy_is_refused():
+    plant = fs.Plant({"x": WINDOW}, {}, {"x": "-x - max(x, 0)"}, step=0.1, method="rk4", substeps=8)
+    with pytest.raises(fs.ModelError, match="nests too deeply"):
+        fs.discretize(plant)
