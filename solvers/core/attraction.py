@@ -28,9 +28,7 @@ def attracted(loop: ClosedLoop, states: Floats, memory: Memory) -> tuple[Mask, M
         x = loop.model.wrapped((states.T[runs, None] + offsets * scale).reshape(-1, n).T.copy())
         action, (w, t) = loop.act(x, np.repeat(memory[:, runs], probes, 1)), loop.surroundings(x, 0)
         fine = (action.status == Status.SOLVED) & (loop.model.excess(x, action.inputs, w, t) <= TOLERANCE).all(0)
-        return np.where(fine, (loop.model.step(x, action.inputs, w, t) - x) / scale[:, None], np.nan).T.reshape(
-            -1, probes, n
-        )
+        return np.where(fine, (loop.step(x, action.inputs, w, t) - x) / scale[:, None], np.nan).T.reshape(-1, probes, n)
 
     every, nudges = np.ones(count, bool), _NUDGE * np.vstack([np.zeros(n), np.eye(n)])
     moves = motion(every, np.tile(nudges, (count, 1, 1)))

@@ -9,13 +9,14 @@ import numpy as np
 
 from feasym.solvers.core.arrays import Floats, Ints, Mask, as_columns
 from feasym.solvers.core.between import between_check
-from feasym.solvers.core.controller import Action, Controller, Memory, Outlook
+from feasym.solvers.core.controller import Action, Controller, Memory, Outlook, Status
 from feasym.solvers.core.goal import Goal
 from feasym.solvers.core.model import Kernel, Model
 from feasym.solvers.core.signals import Signals
 from feasym.symbolic.errors import ModelError, choice, located, shorten
 from feasym.symbolic.plant import Plant
 from feasym.symbolic.problem import Problem
+from feasym.symbolic.sampling import rk4
 
 Disturbance = Floats | Callable[..., Any]
 
@@ -25,6 +26,7 @@ class ClosedLoop:
     """`model` is the true plant. `foresee` tells what is certain about runs, given their states and memory.
 
     `coasting` gives each run's input, and whether the controller keeps to it while the constraints hold.
+    If inputs are not `held`, the feedback acts at every instant, and the step is only the integrator's.
     """
 
     model: Model
@@ -33,6 +35,7 @@ class ClosedLoop:
     foresee: Callable[[Floats, Memory], Outlook] | None = None
     goal: Goal = field(default_factory=Goal)
     signals: Signals | None = None
+    held: bool = True
     coasting: Callable[[Memory], tuple[Floats, Mask]] | None = None
 
     @cached_property
@@ -42,7 +45,7 @@ class ClosedLoop:
 
     @cached_property
     def breaks_between(self) -> Callable[[Floats, Floats, Floats], Mask] | None:
-        return between_check(self.model)
+        return between_check(self.model) if self.held else None
 
     def look_ahead(self, time: float) -> None:
         """Show the controller the signals from this time on."""
@@ -98,7 +101,33 @@ class ClosedLoop:
         return values
 
     def advance(self, states: Floats, inputs: Floats, w: Floats, t: Floats | float) -> Floats:
-        return self.model.wrapped(self.model.step(states, inputs, w, t))
+        return self.model.wrapped(self.step(states, inputs, w, t))
+
+    def step(self, states: Floats, inputs: Floats, w: Floats, t: Floats | float) -> Floats:
+        """The next states, before periodic ones are brought back into their windows."""
+        if self.held:
+            return self.model.step(states, inputs, w, t)
+        with np.errstate(all="ignore"):
+            return rk4(lambda _, x: self._rates(x, w, inputs if x is states else None), t, states, self.model.dt)
+
+    def integration_step(self) -> float:
+        """A step in which the continuous loop changes little, going by its rates and slopes over the window."""
+        (low, high), n = self.model.window.T[:, :, None], len(self.model.window)
+        x, nudge = low + (high - low) * np.random.default_rng(0).random((n, 128)), 1e-6 * (high - low)
+        x[:, 0] = self.model.scales.state_origin
+        with np.errstate(all="ignore"):
+            rates = self._rates(x, self.model.nominal)
+            moved = [self._rates(x + nudge * axis[:, None], self.model.nominal) for axis in np.eye(n)]
+            slopes = np.nan_to_num(((np.array(moved) - rates) / nudge[:, :, None]).T, posinf=0.0, neginf=0.0)
+            crossing = np.nan_to_num(np.abs(rates) / (high - low), posinf=0.0).max()
+        fastest = max(float(np.abs(np.linalg.eigvals(slopes)).max()), 4 * float(crossing))
+        return float(f"{0.2 / fastest:.1g}") if fastest > 0 else 1.0
+
+    def _rates(self, states: Floats, w: Floats, inputs: Floats | None = None) -> Floats:
+        if inputs is None:
+            action = self.act(self.model.wrapped(states), self.controller.start(states.shape[1]))
+            inputs = np.where(action.status == Status.SOLVED, action.inputs, np.nan)
+        return self.model.rates(states, inputs, w)
 
 
 def true_problem(problem: Problem, plant: Plant | Problem | None) -> Problem:

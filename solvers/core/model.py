@@ -116,7 +116,7 @@ class Model:
             return plant.method, 1 if plant.substeps is None else int(plant.number(plant.substeps))
         inputs = np.where(np.isfinite(self.bounds), self.bounds, np.clip(0.0, *self.bounds.T)[:, None] + [-1.0, 1.0])
         slope = self.kernel(ca.vec(ca.jacobian(self.f, self.x)))
-        return "rk4", accurate_substeps(self.kernel(self.f), slope, self.window, inputs, self.dt)
+        return "rk4", accurate_substeps(self.rates, slope, self.window, inputs, self.dt)
 
     @cached_property
     def substep(self) -> ca.SX:
@@ -181,6 +181,10 @@ class Model:
     def timeless(self) -> bool:
         """Whether the dynamics, the cost and the constraints are all free of the time."""
         return not self.plant.uses_time(*self.plant.f, self.problem.cost.stage, *(limit.h for limit in self.limits))
+
+    @cached_property
+    def rates(self) -> Kernel:
+        return self.kernel(self.f)
 
     @cached_property
     def stage(self) -> Kernel:

@@ -125,7 +125,7 @@ def run_continuous(loop: ClosedLoop, starts: Floats, duration: float) -> Record:
     from scipy.integrate import solve_ivp  # slow to import, and sampled plants never need it
 
     model, memory = loop.model, loop.controller.start(1)
-    f, times = model.kernel(model.f), np.linspace(0.0, duration, _CONTINUOUS_SAMPLES)
+    f, times = model.rates, np.linspace(0.0, duration, _CONTINUOUS_SAMPLES)
     record = Record.blank(times, starts, (len(times), len(model.bounds)))
 
     def rates(t: float, y: Floats) -> Floats:

@@ -53,6 +53,7 @@ def solve_map(
     advance: Callable[[int], None] = lambda _: None,
 ) -> FeasibilityMap:
     """`advance` is called, from any thread, with each number of states newly decided."""
+    setup = setup.in_steps()
     job = MapJob(setup, states, closed_loop)
     if not job.loop.model.timeless:
         raise ModelError("the model uses the time t, so a state has no one label; make t a state.")

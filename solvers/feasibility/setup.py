@@ -30,6 +30,7 @@ class Setup:
 
     A callable with a method `as_controller(model)` supplies its own `Controller`.
     `true` is the problem with the true plant, where that differs from the controller's model.
+    `step` is the integrator's, in a map of a plant that has no sampling time.
     """
 
     problem: Problem
@@ -38,6 +39,7 @@ class Setup:
     true: Problem | None
     disturbance: Disturbance
     goal: Goal = field(default_factory=Goal)
+    step: float | None = None
 
     @classmethod
     def of(
@@ -75,6 +77,9 @@ class Setup:
         if self.fallback is not None:
             controller = WithFallback(controller, _built(self.fallback, model, signals is not None))
         loop = ClosedLoop(lowered(self.true or self.problem), controller, self.disturbance, goal=self.goal)
+        if self.step is not None:
+            stepped = loop.model.problem.replace(plant=loop.model.plant.replace(step=self.step, method="rk4"))
+            return replace(loop, model=lowered(stepped), held=False)
         if signals is not None:
             return replace(loop, signals=checked_signals(signals, model))
         if self.true is not None or not np.array_equal(np.asarray(self.disturbance), model.nominal):
@@ -83,6 +88,12 @@ class Setup:
         periodic = any(state.periodic for state in model.plant.states)
         foresee = None if periodic else getattr(controller, "foresee", None)
         return replace(loop, foresee=foresee, coasting=getattr(controller, "coasting", None))
+
+    def in_steps(self) -> "Setup":
+        """The setup as a map runs it: with an integration step, if the plant has no step of its own."""
+        if self.step or (self.true or self.problem).plant.dt is not None:
+            return self
+        return replace(self, step=self.close().integration_step())
 
     @property
     def calls_python(self) -> bool:
@@ -97,6 +108,7 @@ class Setup:
             self.true and dumps(self.true),
             self.disturbance,
             self.goal,
+            self.step,
         )
 
     def __str__(self) -> str:
@@ -112,6 +124,8 @@ class Setup:
             parts.append(f"disturbed by {_title(self.disturbance)}")
         elif len(self.disturbance):
             parts.append(f"with {describe((self.true or self.problem).plant.w, self.disturbance)}")
+        if self.step:
+            parts.append(f"in continuous time, in steps of {self.step:g}")
         if model.signals:
             held = [signal.symbol for signal in model.signals]
             parts.append(describe(held, (float(model.values[symbol]) for symbol in held)))
@@ -157,7 +171,7 @@ def _received(
 ) -> Setup:
     model = loads(problem)
     laws = (None if law is None else _checked(law, model) for law in (controller, fallback))
-    return Setup(model, next(laws), next(laws), None if true is None else loads(true), disturbance, goal)
+    return Setup(model, next(laws), next(laws), None if true is None else loads(true), disturbance, goal, step)
 
 
 def _title(controller: Any) -> str:

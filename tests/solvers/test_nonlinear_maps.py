@@ -153,3 +153,7 @@ def test_the_qp_agrees_with_daqp_on_slack_variables(seed):
     assert solved(space, G) == peer.stats()["success"]
     if peer.stats()["success"]:
         assert space.d == pytest.approx(found["x"].full()[:size, 0], abs=1e-3)
+
+
+def test_a_cold_start_leaves_a_hilltop_of_the_cost():
+    assert fs.controller(fs.load("braking").replace(cost="-a**2"))([9, 1]) == pytest.approx([-10])

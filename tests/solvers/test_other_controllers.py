@@ -120,3 +120,13 @@ def test_a_swing_that_grows_very_slowly_is_not_called_endless():
     plant = fs.Plant({x: (-1, 1), y: (-1, 1)}, {}, {x: c * x - s * y, y: s * x + c * y}, kind="discrete")
     region = fs.feasibility_map(fs.Problem(plant, constraints=[x <= 1]), points=[[0.8, 0]])
     assert region.lost_at[0] == pytest.approx(np.log(1 / 0.8) / 2e-5, abs=200)
+
+
+def test_a_plant_with_no_step_is_mapped_in_continuous_time(tmp_path):
+    plant = fs.Plant({x: (-1, 1), y: (-3, 3)}, {u: (-99, 99)}, {x: y, y: u})
+    region = fs.feasibility_map(fs.Problem(plant, 0, [x <= 1]), -x - 2 * y, grid=21)
+    x0, y0 = np.moveaxis(region.states, -1, 0)
+    t = np.linspace(0, 20, 4001)[:, None, None]
+    peak = ((x0 + (x0 + y0) * t) * np.exp(-t)).max(0)
+    assert np.array_equal(region.efr[np.abs(peak - 1) > 1e-3], (peak < 1)[np.abs(peak - 1) > 1e-3])
+    assert fs.load_result(fs.save(region, tmp_path / "map")).explain([0.9, 3]).label == Label.INITIAL

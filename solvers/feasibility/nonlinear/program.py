@@ -26,7 +26,7 @@ class Program(NamedTuple):
     row_*: row j is terms[step, term] - decay * terms[earlier, term] <= 0. It is hard if its price is infinite,
         and fixed if no input moves it.
     guesses: plans to start a search from. gain: a linear feedback on [x, 1] that gives one more.
-    cost_sees_state: if not, the cheapest plan is the same at every state.
+    cost_sees_state: if not, it is convex in the inputs alone, so the cheapest plan is the same at every state.
     """
 
     dynamics: Ints
@@ -60,7 +60,7 @@ def compile_program(model: Model, virtual: VirtualRows) -> Compiled:
     n, m = len(scales.state), len(scales.input)
     require_room(model, virtual)
     costs, limits = model.lower([cost.stage, cost.terminal]), model.lower_limits(virtual.limits)
-    limit_scales, (unit, tie_break) = model.row_scales(limits), _cost_scale(model, costs)
+    limit_scales, (unit, tie_break, concave) = model.row_scales(limits), _cost_scale(model, costs)
 
     # Every number that a parameter can change is an argument, so that a sweep compiles once.
     v, origin, size = (ca.SX.sym(name, m) for name in ("v", "origin", "size"))
@@ -100,7 +100,7 @@ def compile_program(model: Model, virtual: VirtualRows) -> Compiled:
         tie_break=tie_break,
         guesses=_guesses(np.where(np.isfinite(low), low, -1.0), np.where(np.isfinite(high), high, 1.0), horizon),
         gain=_stabilising_gain(model).reshape(m, n + 1),
-        cost_sees_state=bool(ca.depends_on(costs, model.x)),
+        cost_sees_state=concave or bool(ca.depends_on(costs, model.x)),
     )
     return Compiled(program, limit_scales[term], tuple(code))
 
@@ -112,14 +112,14 @@ def _with_derivatives(output: ca.SX, variables: ca.SX, constants: ca.SX) -> tupl
     return tuple(map(point_function, functions))
 
 
-def _cost_scale(model: Model, costs: ca.SX) -> tuple[float, float]:
-    """The stage cost's typical change, and the weight that breaks ties where it does not curve in every input."""
+def _cost_scale(model: Model, costs: ca.SX) -> tuple[float, float, bool]:
+    """The stage cost's typical change, the weight that breaks ties if it is flat in an input, and if it curves down."""
     slopes = ca.jacobian(costs, ca.vertcat(model.x, model.u))
     sizes = model.row_scales(costs)[[bool(slopes[row, :].nnz()) for row in (STAGE, TERMINAL)]]
     m = model.u.numel()
     curvature = model.kernel(ca.vec(ca.hessian(costs[STAGE], model.u)[0]))(*model.scales.samples()).T.reshape(-1, m, m)
-    curved = np.isfinite(curvature).all() and (np.linalg.eigvalsh(curvature)[:, 0] > 0).all()
-    return float(sizes[0]) if len(sizes) else 1.0, 0.0 if curved else TIE_BREAK
+    least = np.linalg.eigvalsh(np.nan_to_num(curvature, posinf=0.0, neginf=0.0)).min()
+    return float(sizes[0]) if len(sizes) else 1.0, 0.0 if least > 0 else TIE_BREAK, bool(least < 0)
 
 
 def _steered(model: Model, limits: ca.SX, horizon: int) -> Mask:

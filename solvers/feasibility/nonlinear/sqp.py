@@ -69,6 +69,13 @@ def _solve(p: Program, w: Work, s: QP, plan: Floats, cost: float, warm: bool, op
     outcome = search(p, w, s, plan)
     if outcome != FOUND:
         return _INFEASIBLE if outcome == STUCK else _UNDECIDED
+    if optimal and not warm and p.cost_sees_state:  # the first plan found may sit on a hilltop of the cost
+        cost = replay(p, w, plan, False)
+        for k in range(len(p.guesses)):
+            guessed = replay(p, w, p.guesses[k], False)
+            if guessed < cost and violation(p, w)[1] <= EXACT:
+                cost = guessed
+                assign(plan, p.guesses[k])
     if optimal:
         _optimise(p, w, s, plan, replay(p, w, plan, False))
     return _SOLVED
