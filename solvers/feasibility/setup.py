@@ -167,7 +167,13 @@ def _mpc(model: Model, mpc: MPC, varying: bool) -> Controller:
 
 
 def _received(
-    problem: str, controller: Any, fallback: Any, true: str | None, disturbance: Disturbance, goal: Goal
+    problem: str,
+    controller: Any,
+    fallback: Any,
+    true: str | None,
+    disturbance: Disturbance,
+    goal: Goal,
+    step: float | None,
 ) -> Setup:
     model = loads(problem)
     laws = (None if law is None else _checked(law, model) for law in (controller, fallback))
