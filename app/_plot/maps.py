@@ -31,6 +31,11 @@ MEANINGS = dict(
     )
 )
 _LARGEST = {Label.INFEASIBLE: "lost under any controller", Label.ENDLESS: "some controller is safe for ever"}
+PALE = "#9CC9E3"
+# On a certified map: proven lost, and then what is only observed.
+_PROVEN_LOST = "#9A9A9A"
+_OBSERVED = dict(zip(Label, (COLOURS[Label.VIOLATING], "#F2F2F2", "#FBE6B4", PALE, PURPLE), strict=True))
+_SHADES = [*COLOURS.values(), *(COLOURS | {Label.INFEASIBLE: _PROVEN_LOST}).values(), *_OBSERVED.values()]
 _SLICES = 6
 _BETWEEN: dict[str, Any] = {"marker": "o", "markersize": 4, "markeredgewidth": 0, "color": "#FFB48A", "linestyle": ""}
 _OUTLINE_NODES = 301
@@ -47,12 +52,16 @@ _CROSS: dict[str, Any] = {
 
 @dataclass(frozen=True)
 class Panel:
-    """The labels over the `shown` states, with the other states at `fixed`."""
+    """The labels over the `shown` states, with the other states at `fixed`. `shades` index their colours."""
 
     region: FeasibilityMap
-    labels: Ints
+    shades: Ints
     shown: tuple[int, ...]
     fixed: dict[int, float]
+
+    @property
+    def labels(self) -> Ints:
+        return self.shades % len(Label)
 
 
 def draw(
@@ -91,9 +100,11 @@ def draw(
         meanings |= {Label.INITIAL: "lost, or does not reach it"} if goal.target else {}
     if all(hasattr(region, "safe_set") for region in regions):
         meanings = MEANINGS | _LARGEST
-    present = [label for label in reversed(Label) if any((panel.labels == label).any() for panel in panels)]
     patches = [
-        Patch(facecolor=COLOURS[label], edgecolor="0.4", linewidth=0.5, label=meanings[label]) for label in present
+        Patch(facecolor=_SHADES[shade], edgecolor="0.4", linewidth=0.5, label=meanings[label] + evidence)
+        for label in reversed(Label)
+        for shade, evidence in zip(range(label, len(_SHADES), len(Label)), ("", ": proven", ": observed"), strict=True)
+        if any((panel.shades == shade).any() for panel in panels)
     ]
     canvas.legend([*patches, *(Line2D([], [], label=text, **style) for text, style in lines.items())])
     return list(zip(panels, axes, strict=True))
@@ -104,11 +115,14 @@ def draw_tuning(result: "Tuning", canvas: Canvas, trajectories: Any = ()) -> lis
 
 
 def _panels(region: FeasibilityMap, slices: int) -> list[Panel]:
-    grid = region.grid
+    grid, shades = region.grid, region.labels
+    if hasattr(region, "certificates"):
+        plain = np.isin(shades, [Label.VIOLATING, Label.UNKNOWN])
+        shades = shades + len(Label) * np.select([plain, region.proven], [0, 1], 2)
     if grid is None:
-        return [Panel(region, region.labels, tuple(range(min(2, len(region.problem.plant.states)))), {})]
+        return [Panel(region, shades, tuple(range(min(2, len(region.problem.plant.states)))), {})]
     if len(grid.free) <= 2:
-        return [Panel(region, region.labels, grid.free, grid.fixed)]
+        return [Panel(region, shades, grid.free, grid.fixed)]
     third, middle = grid.shape[2], [count // 2 for count in grid.shape[3:]]
     periodic = region.problem.plant.states[grid.free[2]].periodic
     panels = []
@@ -118,13 +132,13 @@ def _panels(region: FeasibilityMap, slices: int) -> list[Panel]:
         fixed = {
             state: float(grid.nodes[state][node]) for state, node in zip(grid.free[2:], [index, *middle], strict=True)
         }
-        panels.append(Panel(region, region.labels[:, :, index, *middle], grid.free[:2], fixed | grid.fixed))
+        panels.append(Panel(region, shades[:, :, index, *middle], grid.free[:2], fixed | grid.fixed))
     return panels
 
 
 def _draw_labels(panel: Panel, ax: Axes) -> None:
     region, states = panel.region, panel.region.problem.plant.states
-    palette = to_rgba_array(list(COLOURS.values()))
+    palette = to_rgba_array(_SHADES)
     ax.set_xlabel(states[panel.shown[0]].title)
     if len(panel.shown) == 1:
         ax.set_yticks([])
@@ -134,11 +148,11 @@ def _draw_labels(panel: Panel, ax: Axes) -> None:
         x, y = np.vstack([region.states.T[:2], np.zeros(len(panel.labels))])[:2]
         few = len(x) < 2000
         ax.scatter(
-            x, y, 24 if few else 4, palette[panel.labels], edgecolors="0.4", linewidths=0.3 * few, rasterized=not few
+            x, y, 24 if few else 4, palette[panel.shades], edgecolors="0.4", linewidths=0.3 * few, rasterized=not few
         )
         return
     limits = [_edges(region.grid.nodes[index]) for index in panel.shown] + [(-1.0, 1.0)]
-    image = (255 * palette).round().astype(np.uint8)[np.atleast_2d(panel.labels.T)]
+    image = (255 * palette).round().astype(np.uint8)[np.atleast_2d(panel.shades.T)]
     ax.imshow(image, origin="lower", extent=(*limits[0], *limits[1]), aspect="auto", interpolation="none")
     ax.autoscale(False)
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from feasym._cli import options as o
+from feasym._cli import proofs
 from feasym._cli.output import file_stem, report
 from feasym.symbolic.errors import ModelError, located
 
@@ -44,6 +45,7 @@ def command(
     ] = False,
     share: Annotated[str | None, o.text_option("0.99|99%", "The share of the largest EFR to tune for.")] = None,
     scheduler: Annotated[str | None, o.text_option("ADDRESS", "Label on the Dask cluster at this address.")] = None,
+    certify: proofs.Certify = False,
     settings: o.Settings = None,
     out: o.Out = o.DEFAULT_OUT,
     picture: o.Format = "png",
@@ -63,6 +65,8 @@ def command(
     from feasym.solvers.core.memories import sliced
     from feasym.solvers.feasibility.explain import whole_state
 
+    if certify and (target or duration):
+        raise ModelError("--certify proves safety for ever; leave out --target and --duration.")
     picture, tune = o.picture_format(picture), tune or share is not None
     problem = o.load(model, settings)
     counts = None if grid is None else o.grid_counts(grid, problem)
@@ -105,7 +109,7 @@ def command(
         **goal,
     }
     named |= {"grid": grid, "at": at, "samples": samples, "set": settings, "ifr": not closed_loop}
-    named |= {"largest": largest, "tune": tune, "share": share}
+    named |= {"largest": largest, "tune": tune, "share": share, "certify": certify}
 
     reference, tuning = None, None
     if largest or tune:
@@ -124,7 +128,13 @@ def command(
                 for each in controllers
             )
             regions = [tuning.region] if tuning else list(mapped)
+        if certify:
+            from feasym.solvers.proofs import api as proving
+
+            regions = [proving.certify(region.problem, region) for region in regions]
         lines, facts = summarise(regions, asked)
+        for more, others in map(proofs.summary, regions if certify else ()):
+            lines, facts["proofs"] = [*lines, "", *more], [*facts.get("proofs", ()), others]
         for more, others in filter(None, [reference and compare(regions, reference), tuning and tuned(tuning, wanted)]):
             lines, facts = lines + more, facts | others
         drawn = out / f"{file_stem(model, 'map', **listed, **named)}.{picture}"

@@ -1,0 +1,43 @@
+"""`feasym certify`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from feasym._cli import options as o
+from feasym._cli.output import file_stem, report
+from feasym._cli.proofs import summary, written
+from feasym.symbolic.errors import ModelError, located
+
+
+def command(
+    model: Annotated[str, typer.Argument(metavar="MODEL|FILE", help="A model, or a saved map or HJB solution.")],
+    lyapunov: Annotated[str | None, o.text_option("EXPRESSION", "Prove a level set of this function.")] = None,
+    barrier: Annotated[list[str] | None, o.text_option("RELATION", "Prove or refute this barrier.")] = None,
+    policy: Annotated[list[str] | None, o.text_option("EXPRESSION", "The feedback law, one an input.")] = None,
+    rate: o.Rate = None,
+    budget: Annotated[str | None, o.text_option("N", "Boxes for a search.  [default: 1e6]")] = None,
+    settings: o.Settings = None,
+    out: o.Out = o.DEFAULT_OUT,
+    picture: o.Format = "png",
+    as_json: o.Json = False,
+) -> None:
+    """Prove a saved result, a Lyapunov function or a barrier function. The status is 1 if a barrier is not proven."""
+    from feasym._saving import load_result
+    from feasym.solvers.proofs.api import certify
+
+    picture, saved = o.picture_format(picture), Path(model).suffix.lower() == ".npz"
+    if saved + bool(lyapunov) + bool(barrier) != 1 or (saved and settings):
+        raise ModelError("give a saved result alone, or a model with either --lyapunov or --barrier.")
+    subject = load_result(model) if saved else barrier or lyapunov
+    problem: Any = getattr(subject, "problem", None) if saved else o.load(model, settings)
+    if problem is None:
+        raise ModelError(f"{model} holds no model; give a saved map, largest EFR or HJB solution.")
+    with located("--budget"):
+        limit: dict[str, Any] = {} if budget is None else {"budget": problem.plant.number(budget)}
+    proof = certify(problem, subject, policy=policy or None, rate=rate, **limit)
+    named = {"lyapunov": lyapunov, "barrier": barrier, "policy": policy, "rate": rate, "budget": budget}
+    report(as_json, *summary(proof), written(proof, out / file_stem(model, "proof", **named, set=settings), picture))
+    if not getattr(proof, "valid", True):
+        raise typer.Exit(1)

@@ -1,0 +1,29 @@
+"""`feasym check`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from feasym._cli import options as o
+from feasym._cli.output import report
+from feasym._cli.proofs import summary
+
+
+def command(
+    path: Annotated[Path, typer.Argument(metavar="FILE", help="A saved proof.")], as_json: o.Json = False
+) -> None:
+    """Check a saved certificate again, without the search. The status is 1 if it is rejected."""
+    from feasym._saving import load_result
+    from feasym.solvers.proofs.api import check
+
+    proof = load_result(path)
+    cells = check(proof)
+    lines = [f"The certificate holds: {cells:,} cells and runs of {proof.problem.name or 'the model'}."]
+    facts: dict[str, Any] = {}
+    if hasattr(proof, "labels"):
+        lines.append("Labels that the map had proven by other means are not checked.")
+    else:
+        more, facts = summary(proof)
+        lines += more[0].splitlines()[:1]
+    report(as_json, lines, {"accepted": True, "cells": cells} | facts)

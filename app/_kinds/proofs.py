@@ -1,0 +1,13 @@
+"""Proofs and their certificates."""
+
+from feasym._kinds import Kind
+
+_CERTIFICATES = ("ArrivalCertificate", "BarrierCertificate", "InnerCertificate", "LevelCertificate", "LossCertificate")
+
+KINDS = {
+    "AttractionRegion": Kind("solvers.proofs.results:AttractionRegion", "_plot.proofs:draw_attraction"),
+    "BarrierVerdict": Kind("solvers.proofs.results:BarrierVerdict", "_plot.proofs:draw_barrier"),
+    "CertifiedEFR": Kind("solvers.proofs.results:CertifiedEFR", "_plot.maps:draw", "_tables:map_columns"),
+    "CertifiedMap": Kind("solvers.proofs.results:CertifiedMap", "_plot.maps:draw", "_tables:map_columns"),
+    **{name: Kind(f"solvers.proofs.checker.claims:{name}") for name in _CERTIFICATES},
+}

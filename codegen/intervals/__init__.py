@@ -1,0 +1,1 @@
+"""Bounds on a lowered graph over boxes, rounded outward."""
