@@ -12,11 +12,14 @@ from feasym._export import files
 from feasym._export.functions import of_problem, of_result
 from feasym._export.library import Library, library_files
 from feasym._files import atomic
-from feasym._kinds import handler
+from feasym._kinds import handler, kind_name, resolve
 from feasym.codegen.targets import c, casadi, numpy
 from feasym.codegen.verification.check import Verifier
+from feasym.solvers.feasibility.setup import Setup
 from feasym.symbolic.errors import ModelError, choice, located
 from feasym.symbolic.problem import Problem
+
+_LIBRARIES = {"LargestEFR": "_export.sets:membership", "SafetyFilter": "_export.filters:safety"}
 
 
 def export(subject: Any, folder: str | Path, *, target: str | None = None) -> list[Path]:
@@ -36,7 +39,17 @@ def export(subject: Any, folder: str | Path, *, target: str | None = None) -> li
 def _contents(subject: Any, target: str | None) -> Mapping[str, str | bytes]:
     if isinstance(subject, Problem):
         return _formula_files(subject, None, target or "numpy")
-    found = handler(subject, "export")(subject)
+    if isinstance(setup := getattr(subject, "setup", None), Setup) and kind_name(subject) is None:
+        from feasym._export import mpc  # it imports SciPy, which is slow
+
+        if target == "numpy":
+            raise ModelError('target: an MPC is exported as "casadi" or as "c", not as "numpy"; give one of those.')
+        if target != "c":
+            return mpc.function_files(setup, *_names(setup.problem, "mpc"))
+        found = mpc.explicit_library(setup)
+    else:
+        home = _LIBRARIES.get(kind_name(subject) or "")
+        found = (resolve(home) if home else handler(subject, "export"))(subject)
     if not isinstance(found, Library):
         return _formula_files(found[0], found[1], target or "numpy")
     if target not in (None, "c"):

@@ -1,7 +1,7 @@
 """A result as a small C library: its header, its source, a check of the compiled code, and a self-test."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from textwrap import indent, wrap
 
 import numpy as np
@@ -10,7 +10,8 @@ from feasym._export.printers import braces
 from feasym.codegen.program import Program
 from feasym.codegen.routine import Argument, Routine, harmless
 from feasym.codegen.targets import c
-from feasym.solvers.core.arrays import Floats, Ints
+from feasym.solvers.core.arrays import Floats, Ints, Mask, describe
+from feasym.solvers.core.model import Model
 from feasym.symbolic.errors import SolverError
 from feasym.symbolic.problem import Problem
 
@@ -22,12 +23,14 @@ class Cases:
     """What Python gives, one row a case: an array for each argument, the returned value, and the output.
 
     An output of NaN is not compared. `tolerance` is absolute, and broadcasts against `outputs`.
+    Where two searches may rightly differ, `accepts(cases, returned, outputs)` judges the C code's other answers.
     """
 
     given: tuple[Floats, ...]
     returned: Ints
     outputs: Floats
     tolerance: Floats | float = 0.0
+    accepts: Callable[[Ints, Ints, Floats], Mask] | None = None
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,22 @@ class Library:
     entries: tuple[Entry, ...]
 
 
+def sample_states(model: Model, count: int, beyond: bool = True) -> Floats:
+    """Columns to check at: over the window; a quarter on its round numbers, where limits lie; a quarter around it."""
+    unit = np.random.default_rng(1).uniform(0, 1, (len(model.window), count))
+    unit[:, 1::4] = np.round(unit[:, 1::4] * 20) / 20
+    if beyond:
+        unit[:, 3::4] = 3 * unit[:, 3::4] - 1
+    return np.asarray(model.window[:, :1] + np.diff(model.window) * unit)
+
+
+def fixed_values(problem: Problem, signals: bool = True) -> str:
+    """A sentence that lists the numbers built into the code."""
+    plant = problem.plant
+    values = {name: float(value) for name, value in plant.values.items() if signals or name in plant.parameters}
+    return f"Built in: {describe(values, values.values())}." if values else ""
+
+
 def library_files(library: Library, stem: str, title: str) -> dict[str, str]:
     """The files' texts, once the compiled code has given Python's answer in every case."""
     header = _header(library, stem, title)
@@ -60,7 +79,8 @@ def library_files(library: Library, stem: str, title: str) -> dict[str, str]:
     source = "\n".join(
         [f'/* {harmless(title)} */\n\n#include "{stem}.h"\n\n#include <math.h>\n', library.code, *definitions]
     )
-    report = "".join(_checked(library, stem, header, source))
+    reports, entries = zip(*_checked(library, stem, header, source), strict=True)
+    report, library = "\n".join(reports) + "\n", replace(library, entries=entries)
     return {f"{stem}.h": header, f"{stem}.c": source, "verification.txt": report, "selftest.c": _test(library, stem)}
 
 
@@ -86,7 +106,8 @@ def _header(library: Library, stem: str, title: str) -> str:
     return "\n".join([*lines, "#ifdef __cplusplus", "}", "#endif", "#endif", ""])
 
 
-def _checked(library: Library, stem: str, header: str, source: str) -> Iterator[str]:
+def _checked(library: Library, stem: str, header: str, source: str) -> Iterator[tuple[str, Entry]]:
+    """Each entry's report, and the entry with only the cases in which it equals Python."""
     routines = []
     for entry in library.entries:
         width = 1 + entry.cases.outputs.shape[1]
@@ -98,6 +119,9 @@ def _checked(library: Library, stem: str, header: str, source: str) -> Iterator[
         found = run(list(cases.given))
         error = np.where(np.isnan(cases.outputs), 0.0, np.abs(found[:, 1:] - cases.outputs))
         wrong = (found[:, 0] != cases.returned) | ~(error <= cases.tolerance).all(1)
+        same, others = ~wrong, np.flatnonzero(wrong)
+        if cases.accepts and len(others):
+            wrong[others] = ~cases.accepts(others, found[others, 0].astype(int), found[others, 1:])
         if wrong.any():
             first = int(wrong.argmax())
             raise SolverError(
@@ -105,9 +129,16 @@ def _checked(library: Library, stem: str, header: str, source: str) -> Iterator[
                 f"such as {', '.join(str(a[first].tolist()) for a in cases.given)}; nothing was written.",
                 found[first],
             )
-        counts = ", ".join(f"{v} in {k}" for v, k in zip(*np.unique(cases.returned, return_counts=True), strict=True))
-        yield f"{stem}_{entry.name}: compiled, and equal to Python in {len(wrong)} cases (it returned {counts})."
-        yield f" The largest difference in an output is {error.max(initial=0.0):.3g}.\n" if entry.output else "\n"
+        values, counts = np.unique(cases.returned[same].astype(int), return_counts=True)
+        returned = ", ".join(f"{value} in {count}" for value, count in zip(values, counts, strict=True))
+        report = f"{stem}_{entry.name}: compiled, and equal to Python in {same.sum()} cases (it returned {returned})."
+        if entry.output:
+            report += f" The largest difference in an output is {error[same].max(initial=0.0):.3g}."
+        if len(others):
+            report += f" In {len(others)} more it is more cautious, or gives another answer that Python finds safe."
+        allowed = np.broadcast_to(cases.tolerance, cases.outputs.shape)[same]
+        kept = Cases(tuple(a[same] for a in cases.given), cases.returned[same], cases.outputs[same], allowed)
+        yield report, replace(entry, cases=kept)
 
 
 def _test(library: Library, stem: str) -> str:

@@ -41,7 +41,7 @@ def graph(name: str, output: ca.SX, **arguments: ca.SX) -> str:
 
 
 def wrapping(name: str, model: Model) -> str:
-    """`static int name(const double given[], double x[])`, as `Model.wrapped`. It returns 0 if a state is not finite."""
+    """`static int name(const double given[], double x[])`, as `Model.wrapped`. It returns 0 if x is not finite."""
     turns = "".join(
         f"    if (x[{i}] < {low!r} || x[{i}] >= {high!r}) {{\n"
         f"        const double rest = fmod(x[{i}] - {low!r}, {high - low!r});\n"

@@ -1,21 +1,76 @@
 """`feasym export`."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from feasym._cli import options as o
 from feasym._cli.output import file_stem, report
+from feasym.symbolic.errors import ModelError, choice, located
+
+if TYPE_CHECKING:
+    from feasym.symbolic.problem import Problem
+
+What = Annotated[str, o.text_option("model|mpc|largest|filter", "What to export.  [default: model]")]
+Target = Annotated[
+    str | None,
+    o.text_option("numpy|casadi|c", "The language.  [default: numpy for a model, casadi for an MPC, else c]"),
+]
+Resolution = Annotated[str | None, o.text_option("N[,N...]", "Nodes for each state of a nonlinear plant's margin.")]
 
 
 def command(
     model: o.Model,
-    target: Annotated[str, o.text_option("numpy|casadi|c", "The language.  [default: numpy]")] = "numpy",
+    what: What = "model",
+    target: Target = None,
     settings: o.Settings = None,
+    horizon: o.Horizon = None,
+    form: o.Form = None,
+    steps: o.Steps = None,
+    rate: o.Rate = None,
+    rows: o.Rows = None,
+    weight: o.Weight = None,
+    terminal: o.Terminal = None,
+    constraints: o.Constraints = None,
+    between: o.Between = None,
+    resolution: Resolution = None,
     out: o.Out = o.DEFAULT_OUT,
     as_json: o.Json = False,
 ) -> None:
-    """Write the model's functions and their derivatives as verified, stand-alone source files."""
+    """Write the model's functions, its MPC, its largest EFR or a safety filter as verified, stand-alone files."""
     from feasym._export import export
 
+    with located("--what"):
+        what = choice(what, ("model", "mpc", "largest", "filter"))
+    targets = {"model": ("numpy", "casadi", "c"), "mpc": ("casadi", "c")}.get(what, ("c",))
+    with located("--target"):
+        target = choice(target or targets[0], targets)
+    keys: dict[str, Any] = {"horizon": horizon, "form": form, "steps": steps, "rate": rate, "rows": rows}
+    keys |= {"weight": weight, "terminal": terminal, "constraints": constraints, "between": between}
+    if what != "mpc" and (given := [key for key, value in keys.items() if value is not None]):
+        raise ModelError(f"--{given[0]} sets the MPC; add --what mpc, or leave it out.")
+    if resolution and what in ("model", "mpc"):
+        raise ModelError("--resolution belongs to a largest EFR; add --what largest or filter, or leave it out.")
     problem = o.load(model, settings)
-    files = export(problem, out / file_stem(model, "export", target=target, set=settings), target=target)
-    report(as_json, [f"{problem.name or model}: every function verified."], {"model": problem.name}, files)
+    stem = file_stem(
+        model, "export" if what == "model" else what, target=target, **keys, resolution=resolution, set=settings
+    )
+    files = export(_subject(problem, what, resolution, keys), out / stem, target=target)
+    lines = ["every function verified."] if what == "model" else files[-2].read_text(encoding="utf-8").splitlines()
+    report(as_json, [f"{problem.name or model}: {line}" for line in lines], {"model": problem.name}, files)
+
+
+def _subject(problem: "Problem", what: str, resolution: str | None, keys: dict[str, Any]) -> Any:
+    if what == "model":
+        return problem
+    if what == "mpc":
+        from feasym.solvers.feasibility.running_controller import controller
+
+        if problem.mpc is None and keys["horizon"] is None:
+            raise ModelError("[mpc]: the model has none; add the table with a horizon, or give --horizon.")
+        return controller(problem, o.mpc_with(problem, **keys))
+    from feasym.solvers.core.grid import default_view
+    from feasym.solvers.feasibility.largest.api import largest_efr, usual_resolution
+    from feasym.solvers.feasibility.safety.api import safety_filter
+
+    nodes = o.grid_counts(resolution, problem) if resolution else usual_resolution(problem)
+    region = largest_efr(problem, grid=3, at=default_view(problem, None, {})[1], resolution=nodes)
+    return region if what == "largest" else safety_filter(problem, region)

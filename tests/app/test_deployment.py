@@ -1,0 +1,202 @@
+"""Controllers and sets that leave Python, used from C and CasADi as a user would."""
+
+import ctypes
+import json
+import subprocess
+import sys
+
+import casadi as ca
+import numpy as np
+import pytest
+import sympy as sp
+from scipy.interpolate import RegularGridInterpolator
+
+import feasym as fs
+from feasym._export.library import Cases, Entry, Library, library_files
+from feasym._export.printers import grid_look_up, named
+from feasym.solvers.core.grid_function import GridFunction
+from feasym.solvers.feasibility.linear import explicit
+
+STRICT = ["cc", "-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror", "-O1"]
+
+
+def built(subject, folder, name):
+    """An exported C function on batches, once its self-test has passed. It gives the status and the output."""
+    source = fs.export(subject, folder, target="c")[1]
+    subprocess.run([*STRICT, "-fPIC", "-shared", source.name, "-lm", "-o", "code.so"], cwd=folder, check=True)
+    subprocess.run([*STRICT, "selftest.c", "./code.so", "-lm", "-o", "selftest"], cwd=folder, check=True)
+    assert subprocess.run(["./selftest"], cwd=folder, capture_output=True, check=True).stdout == b"passed\n"
+    function = ctypes.CDLL(str(folder / "code.so"))[f"{source.stem}_{name}"]
+
+    def call(*arrays, outputs=0):
+        arrays = [np.array(array, float, order="C") for array in arrays]
+        out = np.full((len(arrays[0]), outputs), np.nan)
+        rows = zip(*arrays, *[out] * bool(outputs), strict=True)
+        return np.array([function(*(ctypes.c_void_p(a.ctypes.data) for a in row)) for row in rows]), out
+
+    return call
+
+
+def states_of(problem, count, spread=1.0):
+    window = problem.plant.window
+    return window.mean(1) + spread * np.ptp(window, axis=1) * (
+        np.random.default_rng(5).random((count, len(window))) - 0.5
+    )
+
+
+def answers(controller, states):
+    """The controller's inputs from cold starts; NaN where it has none."""
+    found = np.full((len(states), len(controller.setup.problem.plant.inputs)), np.nan)
+    for row, state in zip(found, states, strict=True):
+        controller.reset()
+        try:
+            row[:] = controller(state)
+        except fs.SolverError:
+            continue
+    return found
+
+
+def two_inputs():
+    x, y, z, u, v = sp.symbols("x y z u v")
+    plant = fs.Plant(
+        states=dict.fromkeys((x, y, z), (-3, 3)),
+        inputs={u: (-1, 1), v: (-0.5, 1)},
+        dynamics={x: x + y / 2 + v / 4, y: y + z / 2, z: z / 2 + u / 2},
+        kind="discrete",
+    )
+    cost = x**2 + y**2 + z**2 + u**2 + v**2
+    return fs.Problem(plant, cost=cost, constraints=[x <= 2, x >= -2, y <= 2, y >= -2, u + v <= 1.5])
+
+
+@pytest.mark.parametrize(
+    ("model", "mpc"),
+    [
+        ("braking", fs.MPC(20)),
+        ("braking", fs.MPC(5, form="soft", weight=100)),
+        ("double_integrator", fs.MPC(6, terminal=["x1 == 0", "x2 == 0"])),
+        (None, fs.MPC(2)),
+    ],
+)
+def test_the_explicit_law_is_the_controller(tmp_path, model, mpc):
+    problem = fs.load(model) if model else two_inputs()
+    controller, states = fs.controller(problem, mpc), np.vstack([states_of(problem, 150), states_of(problem, 50, 9)])
+    right = answers(controller, states)
+    status, inputs = built(controller, tmp_path, "input")(states, outputs=right.shape[1])
+    assert (status == np.isnan(right[:, 0])).all()
+    np.testing.assert_allclose(inputs, right, rtol=0, atol=1e-8)
+
+
+def test_the_explicit_law_keeps_the_tolerance_and_its_domain(tmp_path):
+    controller = fs.controller(fs.load("braking"))
+    law = built(controller, tmp_path, "input")
+    # Five steps from 10 m/s, braking fully, cover 1 + 0.9 + 0.8 + 0.7 + 0.6 m.
+    states = [[4 + gap, 10] for gap in (1e-7, 0, -1e-10, -1e-7)]
+    status, inputs = law(states, outputs=1)
+    assert status.tolist() == [0, 0, 0, 1]
+    np.testing.assert_allclose(inputs, answers(controller, states), rtol=0, atol=1e-8)
+    assert law([[np.nan, 1], [1, np.inf], [1e300, 1], [1, 1e300]], outputs=1)[0].tolist() == [2, 2, 2, 1]
+
+
+def test_what_has_no_c_form_is_refused(tmp_path, monkeypatch):
+    braking = fs.load("braking")
+    monkeypatch.setattr(explicit, "MAX_REGIONS", 5)
+    for subject, target, words in [
+        (fs.controller(braking), "c", "over 5 regions"),
+        (fs.controller(braking), "numpy", "target"),
+        (fs.controller(braking, fallback="-10"), "c", "fallback"),
+        (fs.controller(fs.load("cruise_control")), "c", "casadi"),
+        (fs.controller(fs.load("double_integrator"), fs.MPC(1, terminal=["x1 == 0"])), "c", "no volume"),
+        (fs.largest_efr(braking, grid=3), "casadi", "only as C"),
+    ]:
+        with pytest.raises(fs.ModelError, match=words):
+            fs.export(subject, tmp_path / "out", target=target)
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("model", ["braking", "cruise_control"])
+def test_the_casadi_file_is_the_controller(tmp_path, model):
+    problem = fs.load(model)
+    controller, states = fs.controller(problem), states_of(problem, 12)
+    files = fs.export(controller, tmp_path, target="casadi")
+    mpc, right = ca.Function.load(str(files[0])), answers(controller, states)
+    found = [mpc(x=state) for state in states]
+    assert 0 < np.isnan(right).sum() < len(states)
+    assert [bool(each["feasible"]) for each in found] == np.isfinite(right[:, 0]).tolist()
+    np.testing.assert_allclose([each["u"].full()[0] for each in found], right, rtol=1e-5, atol=1e-8)
+    assert not mpc(x=[np.nan, 1])["feasible"]
+    assert subprocess.run([sys.executable, files[-1]], capture_output=True, check=True).stdout == b"passed\n"
+
+
+def test_the_casadi_file_previews_signals(tmp_path):
+    (tmp_path / "track.toml").write_text(
+        '[states]\nx = [-5, 5]\n[inputs]\nu = [-9, 9]\n[signals]\nr = [0, 2]\n[dynamics]\nx = "x + u"\n'
+        '[time]\nkind = "discrete"\n[cost]\nstage = "u**2"\nterminal = "(x - r)**2"\n[mpc]\nhorizon = 1\n'
+    )
+    mpc = ca.Function.load(str(fs.export(fs.controller(fs.load(tmp_path / "track.toml")), tmp_path)[0]))
+    assert float(mpc(x=0)["u"]) == pytest.approx(0.5)  # half the way to the nominal reference
+    assert float(mpc(x=0, signals=[0, 3])["u"]) == pytest.approx(1.5)
+
+
+@pytest.mark.parametrize("model", ["braking", "limited_pendulum"])
+def test_a_largest_efr_and_its_filter(tmp_path, model):
+    problem = fs.load(model)
+    region, states = fs.largest_efr(problem, grid=41), states_of(problem, 2000, 1.2)
+    inside, right = built(region, tmp_path / "set", "contains")(states)[0] == 1, region.contains(states)
+    assert not (inside & ~right).any()
+    assert inside.sum() >= 0.99 * right.sum() > 100
+
+    # A controller that always asks for one end of its range is kept safe.
+    apply, x = built(fs.safety_filter(problem, region), tmp_path / "filter", "apply"), states[inside][:20]
+    wanted, stepped_in = np.full((len(x), 1), problem.plant.bounds[0, 1]), False
+    for _ in range(40):
+        status, u = apply(x, wanted, outputs=1)
+        assert not status.any()
+        stepped_in |= (u != wanted).any()
+        x = fs.simulate(problem, lambda _, u=u: u, x, problem.plant.dt).x.reshape(len(x), -1, 2)[:, -1]
+        assert region.contains(x).all()
+    assert stepped_in
+
+
+@pytest.mark.parametrize("barrier", [False, True])
+def test_the_filter_gives_the_nearest_safe_input(tmp_path, barrier):
+    problem = fs.load("braking") if barrier else two_inputs()
+    chosen = {"safe_set": "d >= v**2/16", "rate": 0.3} if barrier else {"safe_set": fs.largest_efr(problem, grid=3)}
+    safety, states = fs.safety_filter(problem, **chosen), states_of(problem, 600)
+    inside = safety.safe_set.margin(states.T) <= 0
+    wanted = np.random.default_rng(0).uniform(-3, 3, (len(states), len(problem.plant.inputs)))
+    apply = built(safety, tmp_path, "apply")
+    status, inputs = apply(states, wanted, outputs=wanted.shape[1])
+    assert (status == ~inside).all()
+    np.testing.assert_allclose(inputs[inside], safety.apply(states[inside], wanted[inside]).inputs, atol=1e-6)
+    assert apply(states[:1], wanted[:1] * np.nan, outputs=wanted.shape[1])[0] == 2
+
+
+def test_a_grid_look_up_is_multilinear_and_a_wrong_library_is_refused():
+    random, axes = np.random.default_rng(0), (np.array([0.0, 1, 4, 10]), np.arange(5.0))
+    values, x = random.random((4, 5)), random.uniform(-2, 12, (500, 2))
+    closed = RegularGridInterpolator((axes[0], np.arange(6.0)), np.column_stack([values, values[:, 0]]))
+    right = closed(np.column_stack([x[:, 0].clip(0, 10), x[:, 1] % 5]))[:, None]
+
+    def files(outputs):
+        cases = Cases((x,), (x[:, 0] >= 0) & (x[:, 0] <= 10), outputs, 1e-14)
+        entry = Entry("at", "*/ a value", (named("x", "ab"),), named("out", "f"), "return look(x, out);", cases)
+        code = grid_look_up("look", GridFunction(axes, np.array([0.0, 5.0]), values))
+        return library_files(Library(fs.load("braking"), "grid", "*/ text", code, (entry,)), "grid", "*/ title")
+
+    assert "equal to Python in 500 cases" in files(right)["verification.txt"]
+    with pytest.raises(fs.SolverError, match="differs from Python"):
+        files(right + 1e-9)
+
+
+def test_the_command(feasym):
+    for words, suffix in [
+        ("mpc --target c --horizon 3", ".h"),
+        ("mpc", ".casadi"),
+        ("largest", ".h"),
+        ("filter", ".h"),
+    ]:
+        done = feasym("export", "braking", "--json", "--what", *words.split())
+        assert json.loads(done.stdout)["files"][0].endswith(f"{words.split()[0]}_emergency_braking{suffix}")
+    for words in ("--what plan", "--what filter --target numpy", "--horizon 3", "--resolution 9"):
+        done = feasym("export", "braking", *words.split())
+        assert (done.returncode, "Traceback" in done.stderr) == (2, False)
