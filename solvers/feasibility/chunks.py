@@ -28,6 +28,7 @@ from feasym.solvers.core.grid import Grid
 from feasym.solvers.core.loop import ClosedLoop
 from feasym.solvers.core.rollout import follow
 from feasym.solvers.core.trajectory import run_sampled
+from feasym.solvers.core.trend import MINIMUM_STEPS
 from feasym.solvers.feasibility.labelling import Labelled, label
 from feasym.solvers.feasibility.setup import Setup
 from feasym.symbolic.errors import ModelError, SolverError
@@ -77,7 +78,9 @@ class MapJob:
             self.loop, self.starts(0)[:, :: max(1, self.size // self.chunks // 32)], 3 * self.loop.model.dt
         )
         digest = hashlib.sha256(repr([problems, str(setup), self.closed_loop, self.chunks]).encode())
-        for array in (*(states.nodes if isinstance(states, Grid) else [states]), runs.u.astype(np.float32)):
+        times = np.arange(MINIMUM_STEPS) * self.loop.model.dt
+        acting = self.loop.disturbances(runs.x[np.arange(MINIMUM_STEPS) % len(runs.x), 0].T, times)
+        for array in (*(states.nodes if isinstance(states, Grid) else [states]), runs.u.astype(np.float32), acting):
             digest.update(repr(array.shape).encode() + array.tobytes())
         return digest.hexdigest()
 

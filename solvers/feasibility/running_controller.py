@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from feasym.solvers.core.arrays import Floats, as_state, describe
-from feasym.solvers.core.controller import Status
+from feasym.solvers.core.controller import Memory, Status
 from feasym.solvers.core.memories import completed
 from feasym.solvers.core.model import Model
 from feasym.solvers.core.signals import checked_signals
@@ -27,6 +27,9 @@ def controller(problem: Problem, mpc: MPC | None = None, fallback: Any = None) -
 
 class RunningController:
     """Call it on a state to get the input. It is the controller that `feasibility_map` describes."""
+
+    _memory: Memory
+    _solved_at: Floats | None
 
     def __init__(self, setup: Setup) -> None:
         self._built, self._changes = setup, dict[str, float]()
@@ -109,7 +112,7 @@ class RunningController:
 
     def _forget_plan(self) -> None:
         self._memory = self._loop.controller.start(1)
-        self._solved_at: Floats | None = None
+        self._solved_at = None
 
 
 def _built_in(model: Model, mpc: MPC) -> set[Any]:

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from feasym._cli import options as o
 from feasym._cli.output import file_stem, report
-from feasym.symbolic.errors import ModelError, SolverError
+from feasym.symbolic.errors import SolverError
 
 _DEFAULT_STEPS = 100
 
