@@ -1,0 +1,1 @@
+"""Optimal policies under hard constraints, each with the region where it holds."""

@@ -1,0 +1,96 @@
+"""Several controllers, run from the same starts."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from feasym.solvers.constrained.result import ConstrainedSolution
+from feasym.solvers.constrained.task import Task
+from feasym.solvers.core.arrays import Floats, Ints, Mask
+from feasym.solvers.core.controller import Status
+from feasym.solvers.core.loop import ClosedLoop
+from feasym.solvers.core.tolerance import TOLERANCE
+from feasym.solvers.feasibility.mapping import solve_map
+from feasym.solvers.feasibility.setup import Setup
+from feasym.symbolic.errors import SolverError
+from feasym.symbolic.problem import Problem
+
+STEPS = 300
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Comparison:
+    """One entry, or one row, for each of `names`.
+
+    inside: which starts are in its region. costs: of the run from each of those, over `STEPS` steps.
+    violations: how many of those runs broke a constraint or stopped.
+    step_time: seconds for one state in a batch, with a policy's region test. failures: why a method gave no policy.
+    """
+
+    problem: Problem
+    starts: Floats
+    names: tuple[str, ...]
+    inside: Mask
+    costs: Floats
+    violations: Ints
+    step_time: Floats
+    failures: tuple[str, ...]
+
+    @property
+    def share(self) -> Floats:
+        return np.asarray(self.inside.mean(1))
+
+    @property
+    def common(self) -> Mask:
+        """The starts that are in every region but the empty ones."""
+        return np.asarray(self.inside[self.inside.any(1)].all(0))
+
+    @property
+    def cost(self) -> Floats:
+        """The mean over the common starts."""
+        return self.costs[:, self.common].mean(1) if self.common.any() else np.full(len(self.names), np.nan)
+
+    def __repr__(self) -> str:
+        shares = ", ".join(f"{name} {share:.1%}" for name, share in zip(self.names, self.share, strict=True))
+        return f"Comparison({self.problem.name!r}, region shares: {shares})"
+
+
+def compare(
+    task: Task, starts: Floats, methods: Sequence[str], solve: Callable[[str], ConstrainedSolution]
+) -> Comparison:
+    problem, entries, failures = task.problem, [], []
+    for method in methods:
+        try:
+            solution = solve(method)
+        except SolverError as error:
+            failures.append(f"{method}: {error}")
+            continue
+        entries.append((method, Setup.of(problem, solution), solution.law.apply(starts)[1]))
+    if not entries:
+        raise SolverError(failures[0])
+    if problem.mpc:
+        setup = Setup.of(problem)
+        entries.append(("mpc", setup, solve_map(setup, starts.T).efr))
+    names, setups, inside = zip(*entries, strict=True)
+    runs = (_run(task, setup.close(), starts, mask) for setup, mask in zip(setups, inside, strict=True))
+    costs, violations, seconds = map(np.array, zip(*runs, strict=True))
+    return Comparison(problem, starts.T, names, np.array(inside), costs, violations, seconds, tuple(failures))
+
+
+def _run(task: Task, loop: ClosedLoop, starts: Floats, inside: Mask) -> tuple[Floats, int, float]:
+    model, stage = task.model, task.model.kernel(task.stage)
+    costs, x = np.where(inside, 0.0, np.nan), starts[:, inside]
+    if not inside.any():
+        return costs, 0, np.nan
+    memory, broken, seconds = loop.controller.start(x.shape[1]), np.zeros(x.shape[1], bool), 0.0
+    loop.act(x, memory.copy())  # so that compiling is not timed
+    for step in range(STEPS):
+        began = time.perf_counter()
+        action = loop.act(x, memory)
+        seconds += time.perf_counter() - began
+        broken |= (action.status != Status.SOLVED) | ~(model.excess(x, action.inputs) <= TOLERANCE).all(0)
+        costs[inside] += task.discount**step * stage(x, action.inputs)[0]
+        x, memory = np.where(broken, x, model.wrapped(model.step(x, action.inputs))), action.memory
+    return costs, int(broken.sum()), seconds / (STEPS * len(broken))

@@ -1,0 +1,229 @@
+"""The loops over states. Each state is a row here, and the model comes as addresses of compiled CasADi graphs."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from feasym.codegen.jit import call, inner, kernel
+from feasym.solvers.core.arrays import Floats, Ints, Mask
+from feasym.solvers.core.interpolation import Mesh, find_corners
+from feasym.solvers.core.tolerance import TOLERANCE
+from feasym.solvers.core.trend import MINIMUM_STEPS
+
+INSIDE = 1e-11  # how far within a row the guard aims
+NUDGE = 1e-6
+UNMOVED = 1e-14  # the squared slope below which no input moves a row
+PROJECTIONS = 8
+PATIENCE = 16 * MINIMUM_STEPS
+FINEST = 2e-4
+
+
+class Machine(NamedTuple):
+    """step: [x, u] to [x', cost, the `limits` constraints now, the guard's rows].
+
+    sense: x to [a formula's inputs, the distance from where safety is certain].
+    The guard has one more row, `fence` at x'. The policy before the guard is the formula plus `table`.
+    """
+
+    step: int
+    sense: int
+    limits: int
+    bounds: Floats
+    scale: Floats
+    mesh: Mesh
+    table: Floats
+    fence_mesh: Mesh
+    fence: Floats
+    guarded: bool
+
+
+class Work(NamedTuple):
+    point: Floats
+    out: Floats
+    sensed: Floats
+    rows: Floats
+    slopes: Floats
+    best: Floats
+    peaks: Floats
+    corners: Ints
+    weights: Floats
+
+    @classmethod
+    def of(cls, n: int, m: int, limits: int, rows: int) -> "Work":
+        corners = 1 << min(n, 8)
+        sizes = (n + m, n + 1 + limits + rows + 1, m + 1, rows + 1, (rows + 1, m), m, (2, limits))
+        point, out, sensed, held, slopes, best, peaks = map(np.zeros, sizes)
+        return cls(point, out, sensed, held, slopes, best, peaks, np.zeros(corners, np.int64), np.zeros(corners))
+
+
+@inner
+def _cell(mesh: Mesh, x: Floats, corners: Ints, weights: Floats) -> int:
+    """The corners around x; none if it is not finite."""
+    for axis in range(len(mesh.counts)):
+        if not math.isfinite(x[axis]):
+            return 0
+    return find_corners(mesh, x, corners, weights)[0]
+
+
+@inner
+def _look_up(mesh: Mesh, table: Floats, x: Floats, corners: Ints, weights: Floats) -> float:
+    size = _cell(mesh, x, corners, weights)
+    total = 0.0 if size else math.inf
+    for corner in range(size):
+        total += weights[corner] * table[corners[corner]]
+    return total
+
+
+@inner
+def _guard(machine: Machine, work: Work, projections: int) -> float:
+    """Move the input in `work.point` until the guard's rows hold, by Newton steps on the row that is farthest off.
+
+    Gives what is left of the violation, and leaves the step from there in `work.out`.
+    """
+    point, out, rows, slopes, bounds = work.point, work.out, work.rows, work.slopes, machine.bounds
+    m, first = len(bounds), len(out) - len(rows)
+    n, violation = len(point) - m, 0.0
+    for attempt in range(projections + 1):
+        for j in range(m):
+            point[n + j] = min(max(point[n + j], bounds[j, 0]), bounds[j, 1])
+        for j in range(-1, m):  # the step itself, and then its slope along each input
+            held = point[n + j]
+            if j >= 0:
+                point[n + j] += NUDGE * machine.scale[j]
+            call(machine.step, point, out)
+            point[n + j] = held
+            out[-1] = machine.fence[0]
+            if len(machine.fence) > 1:
+                out[-1] = _look_up(machine.fence_mesh, machine.fence, out, work.corners, work.weights)
+            if j < 0:
+                violation = 0.0
+                for row in range(len(rows)):
+                    rows[row] = out[first + row]
+                    if not rows[row] <= 0:
+                        violation += rows[row]
+                if not violation > 0 or attempt == projections:
+                    return violation
+            else:
+                for row in range(len(rows)):
+                    slopes[row, j] = (out[first + row] - rows[row]) / NUDGE
+        chosen, farthest, length = -1, 0.0, 0.0
+        for row in range(len(rows)):
+            size = 0.0
+            for j in range(m):
+                if point[n + j] <= bounds[j, 0] if slopes[row, j] > 0 else point[n + j] >= bounds[j, 1]:
+                    slopes[row, j] = 0.0
+                size += slopes[row, j] * slopes[row, j]
+            if rows[row] > 0 and size > UNMOVED and rows[row] * rows[row] > farthest * size:
+                chosen, farthest, length = row, rows[row] * rows[row] / size, (rows[row] + INSIDE) / size
+        if chosen < 0:
+            call(machine.step, point, out)
+            return violation
+        for j in range(m):
+            point[n + j] -= length * slopes[chosen, j] * machine.scale[j]
+    return violation
+
+
+@kernel
+def improve(
+    machine: Machine,
+    work: Work,
+    later: Floats,
+    discount: float,
+    safest: bool,
+    reach: float,
+    states: Floats,
+    inputs: Floats,
+    found: Floats,
+) -> None:
+    """Minimise cost + discount * later(x') under the guard, by a pattern search from `inputs` with steps from `reach`.
+
+    With `safest`, minimise the guard's highest row. An input is kept unless another is strictly better.
+    A row of `found` is x', the cost, the violation and the minimum.
+    """
+    n, m = states.shape[1], inputs.shape[1]
+    point, out = work.point, work.out
+    for index in range(len(states)):
+        for i in range(n):
+            point[i] = states[index, i]
+        least, lowest, size, failures = math.inf, math.inf, reach, 0
+        found[index, n + 1] = math.inf
+        for trial in range(-1, 200 * m):
+            for j in range(m):
+                point[n + j] = inputs[index, j]
+            if trial >= 0:
+                j = (trial >> 1) % m
+                point[n + j] += (size if trial & 1 else -size) * machine.scale[j]
+            violation = _guard(machine, work, 0 if safest else PROJECTIONS)
+            if safest:
+                violation, total = 0.0, -math.inf
+                for row in range(len(work.rows)):
+                    total = max(total, work.rows[row])
+            else:
+                violation = 0.0 if violation <= TOLERANCE / 10 else violation
+                total = out[n] + discount * _look_up(machine.mesh, later, out, work.corners, work.weights)
+            failures += 1
+            if violation < least - TOLERANCE or (violation <= least and total + 1e-12 * abs(total) < lowest):
+                least, lowest, failures = violation, total, 0
+                for j in range(m):
+                    inputs[index, j] = point[n + j]
+                for i in range(n + 1):
+                    found[index, i] = out[i]
+                found[index, n + 1], found[index, n + 2] = violation, total
+            if failures == 2 * m:
+                size, failures = size / 3, 0
+            if size < FINEST:
+                break
+
+
+@kernel
+def follow(
+    machine: Machine, work: Work, arrival: float, judge: bool, states: Floats, inputs: Floats, safe: Mask
+) -> None:
+    """The policy's input at each state and, with `judge`, whether its run keeps the constraints.
+
+    A run is safe once it is within `arrival` of certainty, is at rest, or has lasted and closes on no constraint.
+    """
+    n, m = states.shape[1], inputs.shape[1]
+    point, out, peaks = work.point, work.out, work.peaks
+    for index in range(len(states)):
+        for i in range(n):
+            point[i] = states[index, i]
+        safe[index], span = False, MINIMUM_STEPS // 4
+        for step in range(PATIENCE + 1):
+            call(machine.sense, point, work.sensed)
+            size = _cell(machine.mesh, point, work.corners, work.weights) if len(machine.table) > 1 else 0
+            for j in range(m):
+                point[n + j] = work.sensed[j]
+                for corner in range(size):
+                    point[n + j] += work.weights[corner] * machine.table[work.corners[corner], j]
+            _guard(machine, work, PROJECTIONS if machine.guarded else 0)
+            if step == 0:
+                for j in range(m):
+                    inputs[index, j] = point[n + j]
+            fine, resting, closing = judge, True, step < MINIMUM_STEPS
+            for i in range(n):
+                fine &= math.isfinite(out[i])
+                resting &= abs(out[i] - point[i]) <= 1e-15 * abs(point[i])
+                point[i] = out[i]
+            for row in range(machine.limits):
+                h = out[n + 1 + row]
+                fine &= h <= TOLERANCE
+                peaks[1, row] = max(peaks[1, row], h) if step else h
+                if step == span:
+                    closing |= peaks[1, row] > peaks[0, row] + TOLERANCE / 100
+                    peaks[0, row], peaks[1, row] = peaks[1, row], h
+            if not fine:
+                break
+            if work.sensed[m] <= arrival or resting or (step == span and not closing):
+                safe[index] = True
+                break
+            if step == span:
+                span *= 2
+
+
+@kernel
+def spread(mesh: Mesh, points: Floats, corners: Ints, weights: Floats) -> None:
+    """The interpolation's corners and weights at each point."""
+    for index in range(len(points)):
+        _cell(mesh, points[index], corners[index], weights[index])

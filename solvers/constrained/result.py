@@ -1,0 +1,135 @@
+"""A policy, the region in which it may be used, and how it was reached."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import sympy as sp
+
+from feasym.solvers.constrained.law import Law
+from feasym.solvers.core.arrays import Floats, Ints, Mask, as_states, describe
+from feasym.solvers.core.controller import Action, Memory, Status
+from feasym.solvers.core.grid_function import GridFunction
+from feasym.solvers.core.model import Model
+from feasym.solvers.core.policies import Policy
+from feasym.solvers.feasibility.result import FeasibilityMap
+from feasym.symbolic.errors import SolverError
+from feasym.symbolic.problem import Problem
+
+_LONGEST_RUN = 5000
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Region(FeasibilityMap):
+    """The feasibility map of a final policy."""
+
+    @property
+    def law(self) -> Law:
+        return self.setup.controller  # type: ignore[no-any-return]
+
+    def contains(self, states: Any) -> Mask:
+        """Whether the policy keeps the constraints from each state. That is decided by its own run, not by nodes."""
+        columns, batch = _columns(states, self.law)
+        return self.law.apply(columns)[1].reshape(batch)[()]
+
+
+@dataclass(frozen=True, eq=False)
+class History:
+    """One entry an iterate.
+
+    cost: the mean value over the window's nodes in the region, or the mean cost of the training runs.
+    violation: the most by which a node's step leaves the region, or a training run breaks a constraint; scaled.
+    region: the share of the window's nodes that is in the region, or of the training runs that are safe.
+    joined: at each node of the region's map, the iterate from which it was safe, or -1.
+    """
+
+    cost: Floats
+    violation: Floats
+    region: Floats
+    joined: Ints
+
+    def __len__(self) -> int:
+        return len(self.cost)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ConstrainedSolution:
+    """Call it on states for its inputs. `critic` is an indirect method's tabulated value."""
+
+    method: str
+    region: Region
+    history: History
+    critic: GridFunction | None
+
+    @property
+    def law(self) -> Law:
+        return self.region.law
+
+    @property
+    def problem(self) -> Problem:
+        return self.law.problem
+
+    @property
+    def name(self) -> str:
+        return self.law.name
+
+    @property
+    def policy(self) -> tuple[sp.Expr, ...] | tuple[GridFunction, ...]:
+        """For each input, a direct method's formula or an indirect method's table before its guard."""
+        return self.law.formula or self.law.tables
+
+    def __call__(self, states: Any) -> Floats:
+        columns, batch = _columns(states, self.law)
+        inputs, safe = self.law.apply(columns)
+        if not safe.all():
+            state = describe(self.problem.plant.x, columns[:, safe.argmin()])
+            raise SolverError(f"{state} is outside this policy's region; test states with .region.contains first.")
+        return inputs.T.reshape(*batch, len(inputs))
+
+    def value(self, states: Any) -> Floats:
+        """The discounted sum of the stage cost over the policy's run from each state; NaN outside the region.
+
+        What a step costs at the setpoint is left out.
+        """
+        columns, batch = _columns(states, self.law)
+        task = self.law.task
+        model, stage = task.model, task.model.kernel(task.stage)
+        safe = self.law.apply(columns)[1]
+        total, runs, x = np.where(safe, 0.0, np.nan), np.flatnonzero(safe), columns[:, safe]
+        recent = np.zeros(len(total))
+        for step in range(1, _LONGEST_RUN + 1):
+            if not len(runs):
+                break
+            u = self.law.inputs(x)
+            cost = task.discount ** (step - 1) * (stage(x, u)[0] - (task.regulator.rest if task.regulator else 0.0))
+            total[runs] += cost
+            recent[runs] += np.abs(cost)
+            x = model.wrapped(model.step(x, u))
+            if step % 100 == 0:
+                going = recent[runs] > 1e-7 * np.abs(total[runs])
+                x, runs, recent[:] = x[:, going], runs[going], 0.0
+        return total.reshape(batch)[()]
+
+    def as_controller(self, model: Model) -> Policy:
+        return _Fenced(self.law)
+
+    def __repr__(self) -> str:
+        inside = f"{int(self.region.efr.sum())} of {self.region.labels.size} mapped states in its region"
+        return f"ConstrainedSolution({self.problem.name!r}, {self.method}, {len(self.history)} iterates, {inside})"
+
+
+class _Fenced(Policy):
+    """The policy with no input outside its region."""
+
+    def __init__(self, law: Law) -> None:
+        super().__init__(law.inputs)
+        self.apply = law.apply
+
+    def act(self, states: Floats, memory: Memory) -> Action:
+        inputs, safe = self.apply(states)
+        return Action(inputs, np.where(safe, Status.SOLVED, Status.INFEASIBLE), memory)
+
+
+def _columns(states: Any, law: Law) -> tuple[Floats, tuple[int, ...]]:
+    given = as_states(states, law.problem.plant, "states")
+    return law.task.model.wrapped(given.reshape(-1, given.shape[-1]).T), given.shape[:-1]
