@@ -1,4 +1,4 @@
-"""A safety filter in C. Like the Python one, it puts every answer through the set's own test before it calls it safe."""
+"""A safety filter in C. Every answer goes through the set's own test before it is called safe."""
 
 from dataclasses import replace
 from functools import partial

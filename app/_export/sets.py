@@ -31,7 +31,8 @@ def membership(region: LargestEFR) -> Library:
         test = "double at[3];\nif (!keeps_limits(state) || !look_up(state, at)) return 0;\n"
         if safe_set.has_core:
             level = float(safe_set.core_level)
-            test += f"if (at[CORE] <= {level + SLACK!r}) return at[FENCED] <= {-SLACK!r} && at[CORE] <= {level - SLACK!r};\n"
+            test += f"if (at[CORE] <= {level + SLACK!r})\n"
+            test += f"    return at[FENCED] <= {-SLACK!r} && at[CORE] <= {level - SLACK!r};\n"
         if safe_set.has_core and safe_set.step is not None:
             test, about = (
                 test + "return 0;",
@@ -45,7 +46,7 @@ def membership(region: LargestEFR) -> Library:
             about = "Outside a tabulated core, the test follows the safest input until its run is decided."
     entry = Entry(
         "contains",
-        "Returns 1 if some inputs keep the constraints for ever from this state, and 0 wherever that is not established.",
+        "Returns 1 if some inputs keep the constraints for ever from this state, and 0 where that is not established.",
         (named("x", model.plant.x),),
         None,
         f"double state[{len(states)}];\nif (!wrap(x, state)) return 0;\n{test}",

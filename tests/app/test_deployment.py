@@ -163,6 +163,8 @@ def test_the_filter_gives_the_nearest_safe_input(tmp_path, barrier):
     chosen = {"safe_set": "d >= v**2/16", "rate": 0.3} if barrier else {"safe_set": fs.largest_efr(problem, grid=3)}
     safety, states = fs.safety_filter(problem, **chosen), states_of(problem, 600)
     inside = safety.safe_set.margin(states.T) <= 0
+    if barrier:  # it is not invariant at low speed, where even the best next state may be outside
+        inside &= states[:, 0] - 0.1 * states[:, 1] >= np.maximum(states[:, 1] - 1, 0) ** 2 / 16
     wanted = np.random.default_rng(0).uniform(-3, 3, (len(states), len(problem.plant.inputs)))
     apply = built(safety, tmp_path, "apply")
     status, inputs = apply(states, wanted, outputs=wanted.shape[1])

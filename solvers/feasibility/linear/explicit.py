@@ -196,7 +196,7 @@ class _Explorer(Atlas):
             other, gap = self._across(index, centre, row[:-1], None if across else guess)
             if len(patches) > _MOST_PATCHES or (other is None and _width(corners) > _STEPS[-1]):
                 raise SolverError(
-                    f"The explicit law is too ill-conditioned to list; shorten the horizon, {_OTHER_WAYS}."
+                    f"The explicit law is too ill-conditioned; weigh each input in the cost, {_OTHER_WAYS}."
                 )
             across.append(index if other is None else other)
             if other is None:
