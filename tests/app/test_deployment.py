@@ -169,6 +169,10 @@ def test_the_filter_gives_the_nearest_safe_input(tmp_path, barrier):
     apply = built(safety, tmp_path, "apply")
     status, inputs = apply(states, wanted, outputs=wanted.shape[1])
     assert (status == ~inside).all()
+    if barrier:  # where no input meets the rate, any that keeps the state inside is right
+        (d, v), a = states.T, inputs[:, 0]
+        assert (d - 0.1 * v >= (v + 0.1 * a) ** 2 / 16)[inside].all()
+        inside &= d - 0.1 * v - np.maximum(v - 1, 0) ** 2 / 16 > 0.7 * (d - v**2 / 16)
     np.testing.assert_allclose(inputs[inside], safety.apply(states[inside], wanted[inside]).inputs, atol=1e-6)
     assert apply(states[:1], wanted[:1] * np.nan, outputs=wanted.shape[1])[0] == 2
 
