@@ -40,7 +40,7 @@ class LevelSearch:
         self.z = ca.SX.sym("z", len(centre))
 
     def run(self, window: Floats, budget: int) -> tuple[claims.LevelCertificate, Floats | None]:
-        """The certificate, and the lowest state that was seen to fail. Where V <= 0 far out, the window shrinks."""
+        """The certificate, and the lowest state that was seen to fail. With no level above 0, the window shrinks."""
         if not ((window[:, 0] < self.centre) & (self.centre < window[:, 1])).all():
             raise ModelError("[setpoint]: it is not inside the window; widen the states' ranges.")
         for _ in range(_SHRINKS):
@@ -53,9 +53,7 @@ class LevelSearch:
                     system.problem, system.sampling, self.value, self.policy, self.centre, self.frame, *rest
                 )
                 return found, witness
-            if witness is None:
-                break
-            window = self.centre[:, None] + (window - self.centre[:, None]) * 0.7
+            window = self.centre[:, None] + (window - self.centre[:, None]) * (0.25 if witness is None else 0.7)
         where = "within the budget" if witness is None else f"as it fails at {describe(self.system.plant.x, witness)}"
         raise SolverError(f"No level set was proven, {where}; try another function, a smaller window or more budget.")
 
