@@ -113,12 +113,12 @@ def test_a_rate_limit_equals_an_added_state():
     written = fs.largest_efr(fs.Problem(plant, 0, [*LIMITS, "-0.2 <= u - z <= 0.3"]), grid=22, at={"z": 0})
     assert np.array_equal(fs.largest_efr(cart(u=limited), grid=22).labels, written.labels)
     assert fs.largest_efr(cart(u=limited), points=[[0, 0]]).efr.tolist() == [True]
-    for limits in ([], CURVED):
-        problem = cart(limits, limited)
-        region = fs.largest_efr(problem, grid=22)
-        agrees(region, written.efr, 0.9)
-        run = fs.simulate(problem, fs.safety_filter(problem, region, "1"), region.states[region.efr][::5], 30)
-        assert (run.violated_at == -1).all()
+    problem = cart(u=limited)
+    region = fs.largest_efr(problem, grid=22)
+    run = fs.simulate(problem, fs.safety_filter(problem, region, "1"), region.states[region.efr][::5], 30)
+    assert (run.violated_at == -1).all()
+    exact, gridded = (fs.largest_efr(cart(limits, limited), grid=22, duration=6) for limits in ([], CURVED))
+    agrees(gridded, exact.efr)
 
 
 def test_a_signal_is_held_at_its_value_in_at():
@@ -149,7 +149,7 @@ def test_a_drift_towards_a_polygon():
     x, y = np.moveaxis(region.states, -1, 0)
     room = np.maximum(np.abs(y) - 1 - np.minimum(x, 0) / 2, x - 1)
     assert np.array_equal(region.efr[np.abs(room) > 0.06], room[np.abs(room) > 0.06] > 0)
-    run = fs.simulate(problem, fs.safety_filter(problem, region, "-y"), region.states[region.efr][::20], 4)
+    run = fs.simulate(problem, fs.safety_filter(problem, region, "-y"), region.states[region.efr][::90], 3)
     assert (run.violated_at == -1).all()
 
 

@@ -83,6 +83,21 @@ def test_a_grid_never_contradicts_the_exact_polytope(name, limits):
     assert region.efr.sum() > 0.95 * exact.efr.sum()
 
 
+def test_a_coarse_grid_calls_no_safe_state_of_a_linear_cart_pole_lost():
+    problem = fs.load("cart_pole")
+    plant, upright = problem.plant, dict.fromkeys(problem.plant.x + problem.plant.u, 0)
+    rates = [sum(plant.bind(plant.expand(f)).diff(z).subs(upright) * z for z in upright) for f in plant.f]
+    plant = plant.replace(dynamics=dict(zip(plant.x, rates, strict=True)), step=0.1, method=None, substeps=None)
+    curved = fs.Problem(plant, constraints=[*problem.constraints, plant.x[0] ** 2 <= 1e4])
+    found = fs.largest_efr(curved, grid=2, resolution=11).safe_set
+    states = np.random.default_rng(1).uniform(*plant.window.T, (40_000, 4)).T
+    levels = found.least_nearby(states)
+    lowest = states[:, np.argsort(np.where(levels > found.lost_level, levels, np.inf))[:600]]
+    lost = lowest[:, found.decide(lowest)[1]].T
+    assert len(lost) > 500
+    assert not fs.largest_efr(fs.Problem(plant, constraints=problem.constraints), points=lost).efr.any()
+
+
 @pytest.mark.parametrize(
     ("speed", "wall", "label"), [(1, 30, "INFEASIBLE"), (1, 1e4, "UNKNOWN"), (1e-6, 11, "UNKNOWN")]
 )

@@ -61,12 +61,11 @@ def _summarise(region: "LargestEFR") -> tuple[list[str], dict[str, Any]]:
 
     problem, size = region.problem, region.labels.size
     inside, unknown = int(region.efr.sum()), int(region.unknown.sum())
-    name = "{} ({})".format(*region.caption.split("; ", 1)) if region.setup.goal else region.caption
     lines = [
         f"{problem.name or 'Largest EFR'}: {extent(region)}",
         *in_force(problem),
         "",
-        f"The {name} has {inside} nodes ({inside / size:.1%}); {unknown} are unknown.",
+        f"The {region.caption} has {inside} nodes ({inside / size:.1%}); {unknown} are unknown.",
     ]
     labels = {label.name.lower(): count for label, count in region.counts.items()}
     facts = {"model": problem.name, "nodes": size, "efr": inside, "unknown": unknown, "labels": labels}

@@ -77,7 +77,7 @@ def solve_goal(model: Model, counts: Ints, goal: Goal) -> GoalGrid:
     hopeful = guides[-1]
     if goal.target or len(game.disturbances) > 1:
         # With no duration, a run that is still safe at the end may yet arrive.
-        for each in islice(recursion.margins(game, last if steps else h, min(-floor, h.min()), settled), most + 1):
+        for each in islice(recursion.margins(game, last if steps else h, -floor, settled), most + 1):
             hopeful = each
     table = replace(table, values=hopeful.reshape(table.values.shape))
     found = GoalGrid(model.problem, goal, guides, table, floor / 4, floor, tried, steps or 2 * len(guides), step)

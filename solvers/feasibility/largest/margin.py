@@ -23,6 +23,7 @@ from feasym.solvers.feasibility.largest.grid_set import GridSet
 
 _CELLS_TO_FLOOR = 4
 _RESOLUTIONS = (0.005, 0.03, 0.1)  # of the floor: a smaller rise is ignored
+_LEAK = 1 / 8  # times floor²: interpolation errs by a cell squared, also where no sampled run shows it
 _MOST_SWEEPS = 600
 _CORE_DEPTHS = (0.75, 0.9, 0.98)  # of the deepest margin. Where the margin jumps at the boundary, that lies at half.
 _AUDITS = ((4096, 8), (128, 400))  # runs, and the steps before which each may not end
@@ -126,7 +127,7 @@ def _with_lost_level(found: GridSet, model: Model) -> GridSet:
     doomed = (levels > 0) & (worst_limit(model, states) <= 0)
     error = float(levels[doomed][found.settle(states[:, doomed]).safe].max(initial=0.0))
     least = found.lost_level if found.has_core else found.floor / 2  # with no core to steer for, runs fail needlessly
-    return replace(found, lost_level=max(least, 2 * error))
+    return replace(found, lost_level=max(least, 2 * error, _LEAK * found.floor**2))
 
 
 def _worst_nearby(table: GridFunction) -> GridFunction:

@@ -73,7 +73,9 @@ class LargestEFR(FeasibilityMap):
         ranges = zip(plant.w, plant.ranges(plant.disturbances), strict=True)
         against = ", ".join(f"{low:g} <= {name} <= {high:g}" for name, (low, high) in ranges)
         robust = f", robust to {against}" if against else ""
-        return f"largest EFR{' in continuous time' if plant.dt is None else ''}{robust}" + (f"; {goal}" if goal else "")
+        return f"largest EFR{' in continuous time' if plant.dt is None else ''}{robust}" + (
+            f" ({goal})" if goal else ""
+        )
 
     def margin(self, states: Any) -> Floats:
         """At most 0 inside, in the constraints' own scales. It is infinite off the computed grid."""
