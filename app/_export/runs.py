@@ -74,7 +74,7 @@ static double score(const double x[], const double u[], int which, double after[
 static double best_input(const double x[], int which, double best[], double best_after[])
 {
     const int rounds = which == FENCED ? ROUNDS : 8;
-    double least = INFINITY, width = 1.0, u[INPUTS + 1] = {0}, after[STATES + ROWS];
+    double least = INFINITY, width = 1.0, u[INPUTS + 1] = {0}, after[STATES + ROWS] = {0};
     int useful = 1, keeps = 0, breaks = 0;
     for (int trial = 0, done = 0, move = 0;; ++trial) {
         if (trial < TRIED) {

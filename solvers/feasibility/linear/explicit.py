@@ -26,6 +26,7 @@ _COVERED = 1e-7
 _MOST_PATCHES = 500
 _MOST_CUTS = 500
 _START_CELLS = 4096
+_SAMPLES = 1024
 _OTHER_WAYS = 'or export it with target="casadi"'
 
 
@@ -108,16 +109,16 @@ class _Explorer(Atlas):
         self.entered_from: dict[int, int] = {}
 
     def refuse_if_sample_is_too_varied(self, window: Floats) -> None:
-        unit = np.random.default_rng(0).uniform(0, 1, (len(window), 3 * MAX_REGIONS))
-        xi = np.vstack([window[:, :1] + np.diff(window) * unit, np.ones(unit.shape[1])])
-        xi, seen = xi[:, (self.conditions @ xi <= 0).all(0)], set[bytes]()
-        for start in range(0, xi.shape[1], 512):
-            found, before = self.solver.solve(xi[:, start : start + 512]), len(seen)
+        """Sampling counts regions far sooner than crossing facets does. It goes on while it finds many new ones."""
+        random, seen, before = np.random.default_rng(0), set[bytes](), -_SAMPLES
+        while len(seen) - before >= _SAMPLES // 50:
+            # Small regions crowd near the centre, and others lie beyond the window.
+            unit = random.uniform(-0.5, 0.5, (len(window), _SAMPLES)) * np.geomspace(0.2, 3, _SAMPLES)
+            xi = np.vstack([window.mean(1, keepdims=True) + np.diff(window) * unit, np.ones(_SAMPLES)])
+            found, before = self.solver.solve(xi[:, (self.conditions @ xi <= 0).all(0)]), len(seen)
             seen.update(row.tobytes() for row in _active_sets(found)[found.status == Status.SOLVED])
             if len(seen) > MAX_REGIONS:
                 raise _too_many()
-            if len(seen) - before < 64:
-                return
 
     def explore(self) -> tuple[Piece, ...]:
         self._find_first_region()
