@@ -28,7 +28,7 @@ def improvement(resolution, calls):
     program = {"x": u, "p": x, "f": cost + value(after), "g": ca.mtimes(ca.DM(polytope.A), after) - polytope.b}
     # The table has kinks, on which IPOPT would otherwise spend all its iterations.
     solver = ca.nlpsol("improve", "ipopt", program, QUIET | IPOPT | {"ipopt.max_iter": 20, "ipopt.tol": 1e-4})
-    chosen = np.random.default_rng(0).choice(np.flatnonzero(lattice.in_window[equation.inside]), calls)
+    chosen = np.random.default_rng(0).choice(np.flatnonzero(lattice.shares[equation.inside]), calls)
     theirs, found = timed(
         lambda: [float(solver(x0=0, p=equation.states[k], lbx=-10, ubx=0, ubg=1e-9)["f"]) for k in chosen]
     )

@@ -33,14 +33,14 @@ def draw(solution: ConstrainedSolution, canvas: Canvas) -> None:
     _field(value, region, np.where(inside, solution.value(states), np.nan), "value", "viridis")
     steps = np.where(inside, history.joined[cut], np.nan)
     ticks = MaxNLocator(integer=True, min_n_ticks=1)
-    _field(joined, region, steps, "in the region from iterate", "cividis", ticks, (0, max(len(history) - 1, 1)))
+    _field(joined, region, steps, "in the region from iterate", "cividis", ticks, (0, max(len(history.cost) - 1, 1)))
     names = ("mean value", "region: share of the window") if solution.critic else ("mean cost", "safe training runs")
     series = {names[0]: history.cost, "violation, scaled": history.violation, names[1]: history.region}
     for ax, (name, values) in zip(curves, series.items(), strict=True):
         ax.plot(values, color=BLUE, marker="." if len(values) < 40 else "")
         ax.set(title=name, xlabel="iterate")
         ax.xaxis.set_major_locator(MaxNLocator(integer=True))
-    if history.cost.min() > 0 and history.cost.max() > 100 * history.cost.min():
+    if 0 < 100 * history.cost.min() < history.cost.max():
         curves[0].set_yscale("log")
         curves[0].yaxis.set_major_formatter("{x:g}")
     curves[2].yaxis.set_major_formatter(PercentFormatter(1))

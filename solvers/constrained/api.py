@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from threadpoolctl import threadpool_limits
+from threadpoolctl import threadpool_limits  # type: ignore[import-untyped]
 
 from feasym.solvers.constrained.comparison import Comparison, compare
 from feasym.solvers.constrained.law import Law, task_of
@@ -75,7 +75,7 @@ def solve_constrained(
             raise ModelError(f'{key}: the method "{method}" does not use it; leave it out, or choose another method.')
     nodes = Grid.over(problem.plant, *default_view(problem, grid, at or {}))
     first = task.plain_law if start is None else task.bound(task.model.lower(formulas(start, problem.plant)))
-    blank = Law(problem, task.discount, f"{method.replace('_', ' ')} policy")
+    blank = Law(problem, task.discount, f"policy by {method.replace('_', ' ')}")
     if method in INDIRECT:
         trained = _tabulate(blank, method, first, resolution, advance)
     else:
@@ -152,11 +152,17 @@ def _tabulate(blank: Law, method: str, first: Any, resolution: Any, advance: Cal
     records, joined = [], np.full(len(start), np.inf)
     for count, last in enumerate(iterates):
         inside, V = last.equation.inside, last.equation.value(last.W)
-        shown = lattice.in_window[inside]
+        shares = lattice.shares[inside]
+        shown = shares > 0
         joined[inside] = np.minimum(joined[inside], count)
-        cost = float(V[shown].mean()) if shown.any() else np.nan
-        records.append((cost, last.choice.violation[shown].max(initial=0.0), inside[lattice.in_window].mean()))
+        finite = shown & last.equation.finite(last.choice, last.W)
+        cost = float(np.average(V[finite], weights=shares[finite])) if finite.any() else np.inf
+        records.append((cost, last.choice.violation[shown].max(initial=0.0), shares.sum()))
         advance(1)
+    if not shown.any():
+        raise SolverError("No node of the window can keep the constraints; move the window, or loosen them.")
+    if not finite.any():
+        raise indirect.unsettled()
     owner = last.equation.owner
     critic = lattice.function(last.W[owner] + lattice.quadratic)
     return _Trained(last.equation.law(last.choice), records, critic, lattice.function(joined[inside][owner]))

@@ -13,7 +13,6 @@ Iterate = tuple[Floats, Runs]
 _STEPS = 25
 _WEIGHTS = (0.3, 3.0, 30.0, 300.0, 3000.0)  # as multiples of the first cost
 _KNEE = 1e-3
-_DESCENTS = 100
 _NEARLY_ACTIVE = -0.05
 _MOST_ROWS = 300
 
@@ -93,36 +92,31 @@ def _minimise(rollouts: Rollouts, weights: Floats, runs: Runs, price: Price, ste
 def descent(rollouts: Rollouts, weights: Floats, interior: Mask) -> Iterator[Iterate]:
     """Step by a QP in the cost's model and the linearised rows, within a trust region.
 
-    Where that QP has no solution, recovery steps put a heavy price on the violation instead.
+    Where that QP has no solution, recovery steps put a price on the violation instead, and each recovery a higher one.
     """
     yield weights, (runs := rollouts.run(weights))
-    radius, unit, size = 1.0, abs(runs.cost) or 1.0, len(weights)
+    unit, size = abs(runs.cost) or 1.0, len(weights)
     shapes = {"h": ca.Sparsity.dense(size, size), "a": ca.Sparsity.dense(_MOST_ROWS, size)}
     solver = ca.conic("descent", "daqp", shapes, {"error_on_fail": False})
-    price = Price(unit * _WEIGHTS[-2], 0.0, interior, unit * _KNEE / np.sqrt(_WEIGHTS[-2]))
-    for _ in range(_DESCENTS):
-        asked = np.nonzero(runs.rows > _NEARLY_ACTIVE)
-        slopes, g = rollouts.slopes(runs, asked), runs.rows[asked]
-        merit, order = runs.cost + price(runs.rows)[0], np.argsort(-g)[:_MOST_ROWS]
-        A, limits = np.zeros((_MOST_ROWS, size)), np.full(_MOST_ROWS, np.inf)
-        A[: len(order)], limits[: len(order)] = slopes.rows[order], -g[order]
-        H = slopes.hessian / unit + 1e-7 * np.eye(size)
-        found = solver(h=H, g=slopes.gradient / unit, a=A, uba=limits, lbx=-radius, ubx=radius)
-        if solver.stats()["success"]:
-            tried = weights + found["x"].full()[:, 0]
-            after = rollouts.run(tried)
+    for weight in _WEIGHTS:
+        price, radius = Price(unit * weight, 0.0, interior, unit * _KNEE / np.sqrt(weight)), 1.0
+        for _ in range(_STEPS):
+            asked = np.nonzero(runs.rows > _NEARLY_ACTIVE)
+            slopes, g = rollouts.slopes(runs, asked), runs.rows[asked]
+            merit, order = runs.cost + price(runs.rows)[0], np.argsort(-g)[:_MOST_ROWS]
+            A, limits = np.zeros((_MOST_ROWS, size)), np.full(_MOST_ROWS, np.inf)
+            A[: len(order)], limits[: len(order)] = slopes.rows[order], -g[order]
+            H = slopes.hessian / unit + 1e-7 * np.eye(size)
+            found = solver(h=H, g=slopes.gradient / unit, a=A, uba=limits, lbx=-radius, ubx=radius)
+            if not solver.stats()["success"]:
+                for recovered in _minimise(rollouts, weights, runs, price, _STEPS):
+                    weights, runs = recovered
+                    yield recovered
+                break
+            after = rollouts.run(tried := weights + found["x"].full()[:, 0])
             gain = merit - after.cost - price(after.rows)[0]
             radius *= 2.0 if gain > 0 else 0.3
             if gain > 0:
                 yield (weights := tried), (runs := after)
             if abs(gain) < 1e-6 * abs(merit) or radius < 1e-4:
-                return
-            continue
-        recovered = list(_minimise(rollouts, weights, runs, price, 3))
-        if not recovered:
-            return
-        radius = max(radius, float(np.abs(recovered[-1][0] - weights).max()))
-        weights, runs = recovered[-1]
-        yield weights, runs
-        if merit - runs.cost - price(runs.rows)[0] < 1e-5 * abs(merit):
-            return
+                break

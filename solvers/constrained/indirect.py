@@ -51,7 +51,7 @@ def policy_iteration(equation: Bellman, start: Floats) -> Iterator[Iterate]:
         if count and equation.change(before, W) < _SETTLED:
             return
         choice = equation.improve(choice.inputs, W)
-    raise _unsettled()
+    raise unsettled()
 
 
 def value_iteration(equation: Bellman, start: Floats) -> Iterator[Iterate]:
@@ -64,7 +64,7 @@ def value_iteration(equation: Bellman, start: Floats) -> Iterator[Iterate]:
         yield Iterate(equation, choice, W)
         if wide and equation.change(before, W) < _SETTLED / 2:
             return
-    raise _unsettled()
+    raise unsettled()
 
 
 def scenery(lattice: Lattice, guard: Law, start: Floats) -> Iterator[Iterate]:
@@ -97,7 +97,7 @@ def scenery(lattice: Lattice, guard: Law, start: Floats) -> Iterator[Iterate]:
             F = lower
         elif not inside.any():
             raise SolverError("The scenery found no safe state; give a `start` that is safe somewhere.")
-    raise _unsettled()
+    raise unsettled()
 
 
 def _margin(lattice: Lattice, choice: Choice) -> Floats:
@@ -116,5 +116,5 @@ def _margin(lattice: Lattice, choice: Choice) -> Floats:
     return np.asarray(F)
 
 
-def _unsettled() -> SolverError:
+def unsettled() -> SolverError:
     return SolverError("The value did not settle, so the summed cost may be infinite; give a discount, such as 0.99.")

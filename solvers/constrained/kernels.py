@@ -1,7 +1,7 @@
 """The loops over states. Each state is a row here, and the model comes as addresses of compiled CasADi graphs."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -52,8 +52,8 @@ class Work(NamedTuple):
     @classmethod
     def of(cls, n: int, m: int, limits: int, rows: int) -> "Work":
         corners = 1 << min(n, 8)
-        sizes = (n + m, n + 1 + limits + rows + 1, m + 1, rows + 1, (rows + 1, m), m, (2, limits))
-        point, out, sensed, held, slopes, best, peaks = map(np.zeros, sizes)
+        sizes: list[Any] = [n + m, n + 1 + limits + rows + 1, m + 1, rows + 1, (rows + 1, m), m, (2, limits)]
+        point, out, sensed, held, slopes, best, peaks = (np.zeros(size) for size in sizes)
         return cls(point, out, sensed, held, slopes, best, peaks, np.zeros(corners, np.int64), np.zeros(corners))
 
 
@@ -161,7 +161,8 @@ def improve(
                     total = max(total, work.rows[row])
             else:
                 violation = 0.0 if violation <= TOLERANCE / 10 else violation
-                total = out[n] + discount * _look_up(machine.mesh, later, out, work.corners, work.weights)
+                total = discount * _look_up(machine.mesh, later, out, work.corners, work.weights)
+                total += out[n]
             failures += 1
             if violation < least - TOLERANCE or (violation <= least and total + 1e-12 * abs(total) < lowest):
                 least, lowest, failures = violation, total, 0

@@ -26,7 +26,7 @@ from feasym.symbolic.errors import ModelError, SolverError
 MAX_ENTRIES = 2**25  # nodes times the corners of a cell
 WIDE = 1.0
 _PADDING = 0.5  # of the window, on each side that the constraints leave open
-_LEAK = 1e-9  # keeps the equations regular where a run rests anywhere but at the setpoint
+_LEAK = 1e-7  # keeps the equations regular where a run rests anywhere but at the setpoint
 _SWEEPS = 400
 _GRADING = 5 * 0.8 ** np.arange(32)  # in cells from a wall
 
@@ -64,6 +64,10 @@ class Lattice:
     def shape(self) -> tuple[int, ...]:
         return tuple(map(len, self.axes))
 
+    @property
+    def discount(self) -> float:
+        return min(self.task.discount, 1 - _LEAK)
+
     @cached_property
     def states(self) -> Floats:
         return np.array(np.meshgrid(*self.axes, indexing="ij")).reshape(len(self.axes), -1)
@@ -73,9 +77,13 @@ class Lattice:
         return Mesh.of(self.axes, self.task.periods)
 
     @cached_property
-    def in_window(self) -> Mask:
-        low, high = self.task.model.window.T[:, :, None]
-        return np.asarray(((low <= self.states) & (self.states <= high)).all(0))
+    def shares(self) -> Floats:
+        """The part of the window that is nearest to each node."""
+        shares = np.ones(1)
+        for nodes, (low, high) in zip(self.axes, self.task.model.window, strict=True):
+            edges = np.clip([low, *(nodes[1:] + nodes[:-1]) / 2, high], low, high)
+            shares = np.outer(shares, np.diff(edges) / (high - low)).reshape(-1)
+        return shares
 
     @cached_property
     def worst_limit(self) -> Floats:
@@ -106,7 +114,7 @@ class Lattice:
     def search(self, law: Law, states: Floats, inputs: Floats, later: Floats | None, reach: float) -> "Choice":
         """The best inputs at these rows for the table `later`; with None, the safest."""
         inputs, found = np.array(inputs, order="C"), np.zeros((len(states), len(self.axes) + 3))
-        settings = np.zeros(1) if later is None else later, self.task.discount, later is None, reach
+        settings = np.zeros(1) if later is None else later, self.discount, later is None, reach
         law.share_out(kernels.improve, law.machine._replace(mesh=self.mesh), settings, states, inputs, found)
         return Choice(inputs, found[:, :-3], *found[:, -3:].T)
 
@@ -174,7 +182,7 @@ class Bellman:
 
     def evaluate(self, choice: Choice, W: Floats) -> Floats:
         """Solve W = cost + γ W∘f: directly in the plane, and above that by sweeps from the given W."""
-        weights = self.lattice.task.discount * (1 - _LEAK) * ~self.home
+        weights = self.lattice.discount * ~self.home
         moves = sparse.diags_array(weights) @ self.lattice.transition(choice.after, self.owner, len(W))
         cost = np.where(self.home, 0.0, choice.cost)
         if len(self.lattice.axes) <= 2:
@@ -188,6 +196,10 @@ class Bellman:
 
     def value(self, W: Floats) -> Floats:
         return np.asarray(W + self._quadratic)
+
+    def finite(self, choice: Choice, W: Floats) -> Mask:
+        """Where the sum ends by itself, and not only because of the leak."""
+        return np.asarray(_LEAK * np.abs(W) <= 1e-3 * np.abs(choice.cost).mean() + _LEAK * np.abs(self._quadratic))
 
     def change(self, before: Floats, W: Floats) -> float:
         """The mean change of the value, as a share of its size at each node."""

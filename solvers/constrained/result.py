@@ -37,9 +37,9 @@ class Region(FeasibilityMap):
 class History:
     """One entry an iterate.
 
-    cost: the mean value over the window's nodes in the region, or the mean cost of the training runs.
+    cost: the mean finite value over the window's part of the region, or the mean cost of the training runs.
     violation: the most by which a node's step leaves the region, or a training run breaks a constraint; scaled.
-    region: the share of the window's nodes that is in the region, or of the training runs that are safe.
+    region: the share of the window that is in the region, or of the training runs that are safe.
     joined: at each node of the region's map, the iterate from which it was safe, or -1.
     """
 
@@ -47,9 +47,6 @@ class History:
     violation: Floats
     region: Floats
     joined: Ints
-
-    def __len__(self) -> int:
-        return len(self.cost)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -115,7 +112,7 @@ class ConstrainedSolution:
 
     def __repr__(self) -> str:
         inside = f"{int(self.region.efr.sum())} of {self.region.labels.size} mapped states in its region"
-        return f"ConstrainedSolution({self.problem.name!r}, {self.method}, {len(self.history)} iterates, {inside})"
+        return f"ConstrainedSolution({self.problem.name!r}, {self.method}, {len(self.history.cost)} iterates, {inside})"
 
 
 class _Fenced(Policy):

@@ -28,9 +28,9 @@ def largest_set(task: Task) -> SafeSet | None:
 def sample(task: Task, count: int, seed: int, depth: float) -> Floats:
     """Uniform states of the window, `depth` inside the largest EFR or, failing that, inside the constraints."""
     model, largest, random = task.model, largest_set(task), np.random.default_rng(seed)
-    found = np.empty((len(model.window), 0))
+    found, (low, high) = np.empty((len(model.window), 0)), model.window.T
     for _ in range(_DRAWS):
-        states = random.uniform(*model.window.T, (max(count, 256), len(model.window))).T
+        states = random.uniform(low, high, (max(count, 256), len(low))).T
         margin = largest.margin(states) if largest else worst_limit(model, states)
         found = np.hstack([found, states[:, margin <= -depth]])
         if found.shape[1] >= count:

@@ -215,3 +215,14 @@ def test_the_command_solves_and_compares(feasym):
 def test_bad_options(options, message):
     with pytest.raises(fs.ModelError, match=message):
         fs.solve_constrained(fs.load("speed_limit"), **options)
+
+
+def test_an_endless_cost_needs_a_discount():
+    x, u = sp.symbols("x u")
+    plant = fs.Plant({x: (-1, 1)}, {u: (-1, 1)}, {x: x + u}, kind="discrete")
+    problem = fs.Problem(plant, cost=(x - 2) ** 2, constraints=[x <= 1], setpoint={x: 1})
+    with pytest.raises(fs.SolverError, match="give a discount"):
+        fs.solve_constrained(problem, grid=5)
+    solution = fs.solve_constrained(problem, discount=0.9, grid=5)
+    assert solution.value([[1], [-1]]) == pytest.approx([10, 9 + 0.9 * 4 + 0.81 * 10], rel=1e-5)
+    assert len(fs.plot(solution).axes) == 6
