@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from feasym.codegen.generate import generate as generate
     from feasym.models import load as load
     from feasym.solvers.consensus.api import solve_consensus as solve_consensus
+    from feasym.solvers.constrained.api import compare_constrained as compare_constrained
+    from feasym.solvers.constrained.api import solve_constrained as solve_constrained
     from feasym.solvers.core.analysis import discretize as discretize
     from feasym.solvers.core.analysis import equilibria as equilibria
     from feasym.solvers.core.analysis import linearize as linearize
@@ -31,6 +33,8 @@ if TYPE_CHECKING:
     from feasym.solvers.hjb.api import solve_hjb as solve_hjb
     from feasym.solvers.hjb.data import Log as Log
     from feasym.solvers.hjb.data import collect as collect
+    from feasym.solvers.proofs.api import certify as certify
+    from feasym.solvers.proofs.api import check as check
     from feasym.symbolic.algebra import prev as prev
     from feasym.symbolic.basis import Basis as Basis
     from feasym.symbolic.errors import ModelError as ModelError
@@ -61,7 +65,10 @@ _HOMES = {
     "Problem": "symbolic.problem",
     "SolverError": "symbolic.errors",
     "Trajectory": "solvers.core.trajectory",
+    "certify": "solvers.proofs.api",
+    "check": "solvers.proofs.api",
     "collect": "solvers.hjb.data",
+    "compare_constrained": "solvers.constrained.api",
     "controller": "solvers.feasibility.running_controller",
     "discretize": "solvers.core.analysis",
     "equilibria": "solvers.core.analysis",
@@ -88,6 +95,7 @@ _HOMES = {
     "shares": "solvers.feasibility.shares",
     "simulate": "solvers.feasibility.simulation",
     "solve_consensus": "solvers.consensus.api",
+    "solve_constrained": "solvers.constrained.api",
     "solve_hjb": "solvers.hjb.api",
     "tune": "solvers.feasibility.largest.api",
 }

@@ -184,7 +184,7 @@ def _draw_between(panel: Panel, ax: Axes) -> dict[str, Any]:
     states = region.columns(flagged)
     here = states[:, (list(panel.fixed.values()) == states[list(panel.fixed)].T).all(1)]
     x, y = np.vstack([here[list(panel.shown)], np.zeros(here.shape[1])])[:2]
-    ax.plot(x, y, rasterized=True, **_BETWEEN | {"markersize": 1.5})
+    ax.plot(x, y, rasterized=True, **{**_BETWEEN, "markersize": 1.5})
     return {"breaks one between samples": _BETWEEN} if len(x) else {}
 
 

@@ -78,7 +78,7 @@ class MapJob:
             self.loop, self.starts(0)[:, :: max(1, self.size // self.chunks // 32)], 3 * self.loop.model.dt
         )
         digest = hashlib.sha256(repr([problems, str(setup), self.closed_loop, self.chunks]).encode())
-        times = np.arange(MINIMUM_STEPS) * self.loop.model.dt
+        times = np.arange(MINIMUM_STEPS, dtype=float) * self.loop.model.dt
         acting = self.loop.disturbances(runs.x[np.arange(MINIMUM_STEPS) % len(runs.x), 0].T, times)
         for array in (*(states.nodes if isinstance(states, Grid) else [states]), runs.u.astype(np.float32), acting):
             digest.update(repr(array.shape).encode() + array.tobytes())

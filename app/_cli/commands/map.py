@@ -135,7 +135,8 @@ def command(
         lines, facts = summarise(regions, asked)
         for more, others in map(proofs.summary, regions if certify else ()):
             lines, facts["proofs"] = [*lines, "", *more], [*facts.get("proofs", ()), others]
-        for more, others in filter(None, [reference and compare(regions, reference), tuning and tuned(tuning, wanted)]):
+        extras = [compare(regions, reference)] if reference else []
+        for more, others in extras + ([tuned(tuning, wanted)] if tuning else []):
             lines, facts = lines + more, facts | others
         drawn = out / f"{file_stem(model, 'map', **listed, **named)}.{picture}"
         files = [save(regions, drawn, trajectories=starts, largest=reference)]
