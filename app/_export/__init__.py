@@ -19,8 +19,6 @@ from feasym.solvers.feasibility.setup import Setup
 from feasym.symbolic.errors import ModelError, choice, located
 from feasym.symbolic.problem import Problem
 
-_LIBRARIES = {"LargestEFR": "_export.sets:membership", "SafetyFilter": "_export.filters:safety"}
-
 
 def export(subject: Any, folder: str | Path, *, target: str | None = None) -> list[Path]:
     """Write a problem's functions, a controller or a result. Nothing is written until all of it is verified.
@@ -48,8 +46,7 @@ def _contents(subject: Any, target: str | None) -> Mapping[str, str | bytes]:
             return mpc.function_files(setup, *_names(setup.problem, "mpc"))
         found = mpc.explicit_library(setup)
     else:
-        home = _LIBRARIES.get(kind_name(subject) or "")
-        found = (resolve(home) if home else handler(subject, "export"))(subject)
+        found = handler(subject, "export")(subject)
     if not isinstance(found, Library):
         return _formula_files(found[0], found[1], target or "numpy")
     if target not in (None, "c"):

@@ -5,7 +5,9 @@ from feasym._kinds import Kind
 _HOME = "solvers.feasibility.largest"
 
 KINDS = {
-    "LargestEFR": Kind(f"{_HOME}.result:LargestEFR", "_plot.maps:draw", "_tables:map_columns"),
+    "LargestEFR": Kind(
+        f"{_HOME}.result:LargestEFR", "_plot.maps:draw", "_tables:map_columns", "_export.sets:membership"
+    ),
     "Tuning": Kind(f"{_HOME}.tuning:Tuning", "_plot.maps:draw_tuning"),
     "GridSet": Kind(f"{_HOME}.grid_set:GridSet"),
     "PolytopeSet": Kind(f"{_HOME}.polytope_set:PolytopeSet"),
@@ -13,6 +15,6 @@ KINDS = {
     "GoalPolytopes": Kind(f"{_HOME}.goal_polytopes:GoalPolytopes"),
     "GridFunction": Kind("solvers.core.grid_function:GridFunction"),
     "Polytope": Kind("solvers.core.polytope:Polytope"),
-    "SafetyFilter": Kind("solvers.feasibility.safety.api:SafetyFilter"),
+    "SafetyFilter": Kind("solvers.feasibility.safety.api:SafetyFilter", export="_export.filters:safety"),
     "Barrier": Kind("solvers.feasibility.safety.barrier:Barrier"),
 }

@@ -99,7 +99,7 @@ def draw(
         meanings = meanings | {Label.ENDLESS: "reaches the target safely" if goal.target else "safe for the duration"}
         meanings |= {Label.INITIAL: "lost, or does not reach it"} if goal.target else {}
     if all(hasattr(region, "safe_set") for region in regions):
-        meanings = MEANINGS | _LARGEST
+        meanings = meanings | {Label.INFEASIBLE: "no controller can"} if goal else MEANINGS | _LARGEST
     patches = [
         Patch(facecolor=_SHADES[shade], edgecolor="0.4", linewidth=0.5, label=meanings[label] + evidence)
         for label in reversed(Label)
@@ -182,7 +182,7 @@ def _draw_between(panel: Panel, ax: Axes) -> dict[str, Any]:
     ):
         return {}
     states = region.columns(flagged)
-    here = states[:, (list(panel.fixed.values()) == states[list(panel.fixed)].T).all(1)]
+    here = states[:, np.equal(states[list(panel.fixed)].T, list(panel.fixed.values())).all(1)]
     x, y = np.vstack([here[list(panel.shown)], np.zeros(here.shape[1])])[:2]
     ax.plot(x, y, rasterized=True, **{**_BETWEEN, "markersize": 1.5})
     return {"breaks one between samples": _BETWEEN} if len(x) else {}

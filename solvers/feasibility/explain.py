@@ -99,10 +99,10 @@ def run_from(region: FeasibilityMap, given: Any) -> Trajectory:
     """The run that gave a state its label, up to where it fails."""
     loop = region.setup.close()
     start = whole_state(region.problem.plant, region.at, given)[:, None]
-    lost_at = int(label(follow(loop, start)).lost_at[0])
-    record = run_sampled(
-        loop, start, loop.model.dt * (min(lost_at + 1, STEP_BUDGET) if lost_at >= 0 else MINIMUM_STEPS)
-    )
+    ends = follow(loop, start)
+    lost, last = label(ends).lost_at[0] >= 0, int(ends.step[0])
+    steps = last + 1 if lost else last if region.setup.goal else MINIMUM_STEPS
+    record = run_sampled(loop, start, loop.model.dt * min(steps, STEP_BUDGET))
     runs = (record.x, record.u, record.cost, record.stopped_at, record.violated_at, record.clipped)
     return Trajectory(region.problem, record.t, *runs)
 

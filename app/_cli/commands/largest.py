@@ -4,6 +4,7 @@ import re
 from typing import TYPE_CHECKING, Annotated, Any
 
 from feasym._cli import options as o
+from feasym._cli import proofs
 from feasym._cli.output import file_stem, report
 
 if TYPE_CHECKING:
@@ -27,6 +28,7 @@ def command(
     picture: o.Format = "png",
     csv: o.Csv = False,
     resolution: Resolution = None,
+    certify: proofs.Certify = False,
     as_json: o.Json = False,
 ) -> None:
     """Find where any controller could keep the constraints for ever: the largest EFR."""
@@ -46,10 +48,25 @@ def command(
     )
     nodes = o.grid_counts(resolution, problem) if resolution else None if grid else usual_resolution(problem)
     region = largest_efr(problem, grid=counts, at=fixed, resolution=nodes, target=target or None, duration=duration)
+    if certify:
+        from feasym.solvers.proofs import api as proving
+
+        region = proving.certify(region.problem, region)
     lines, facts = _summarise(region)
+    if certify:
+        more, facts["proof"] = proofs.summary(region)
+        lines = [line for line in lines if "not proven" not in line] + more
     facts["explanations"] = [str(region.explain(state)) for state in asked]
     stem = file_stem(
-        model, "largest", grid=grid, at=at, target=target, duration=duration, resolution=resolution, set=settings
+        model,
+        "largest",
+        grid=grid,
+        at=at,
+        target=target,
+        duration=duration,
+        resolution=resolution,
+        set=settings,
+        certify=certify,
     )
     files = [save(region, out / f"{stem}.{picture}", trajectories=starts)]
     files += [save(region, out / f"{stem}.{suffix}") for suffix in ["npz", "csv"][: 1 + csv]]
