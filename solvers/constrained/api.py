@@ -75,7 +75,7 @@ def solve_constrained(
             raise ModelError(f'{key}: the method "{method}" does not use it; leave it out, or choose another method.')
     nodes = Grid.over(problem.plant, *default_view(problem, grid, at or {}))
     first = task.plain_law if start is None else task.bound(task.model.lower(formulas(start, problem.plant)))
-    blank = Law(problem, task.discount, f"policy by {method.replace('_', ' ')}")
+    blank = Law(problem, task.discount, f"policy ({method.replace('_', ' ')})")
     if method in INDIRECT:
         trained = _tabulate(blank, method, first, resolution, advance)
     else:

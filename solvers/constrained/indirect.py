@@ -35,9 +35,10 @@ def within(lattice: Lattice, guard: Law, largest: SafeSet | None) -> Bellman:
         polytope = largest.outer if largest.horizon else largest.inner  # with a horizon, `inner` is far too small
         guard, inside = replace(guard, polytope=polytope), polytope.excess(lattice.states) <= 0
     elif isinstance(largest, GridSet):
+        # The other margin counts leaving its grid as lost, which would make the policy pay to stay on it.
         # The guard keeps a little inside, since the tabulated margin is not exact between nodes.
-        fence = replace(largest.table, values=largest.table.values.astype(float) + largest.usual_margin)
-        guard, inside = replace(guard, fence=fence), inside & (largest.table(lattice.states) <= 0)
+        fence = replace(largest.hopeful, values=largest.hopeful.values.astype(float) + largest.usual_margin)
+        guard, inside = replace(guard, fence=fence), inside & (largest.hopeful(lattice.states) <= 0)
     return Bellman(lattice, guard, inside)
 
 

@@ -162,7 +162,7 @@ def improve(
             else:
                 violation = 0.0 if violation <= TOLERANCE / 10 else violation
                 total = discount * _look_up(machine.mesh, later, out, work.corners, work.weights)
-                total += out[n]
+                total += float(out[n])
             failures += 1
             if violation < least - TOLERANCE or (violation <= least and total + 1e-12 * abs(total) < lowest):
                 least, lowest, failures = violation, total, 0

@@ -77,7 +77,7 @@ def _solved(solution: "ConstrainedSolution") -> tuple[list[str], dict[str, Any]]
         f"{solution.problem.name or 'Constrained policy'}: {extent(region)}",
         *in_force(solution.problem),
         "",
-        f"The method {solution.method} took {len(history.cost)} iterates, and the policy's mean cost is {history.cost[-1]:.6g}.",
+        f"The {solution.name} took {len(history.cost)} iterates. Its mean cost is {history.cost[-1]:.6g}.",
         f"Its region has {inside} nodes ({inside / size:.1%}); {unknown} are unknown. Use it only there.",
     ]
     curves = {"cost": history.cost, "violation": history.violation, "region": history.region}
