@@ -28,6 +28,7 @@ WIDE = 1.0
 _PADDING = 0.5  # of the window, on each side that the constraints leave open
 _LEAK = 1e-7  # keeps the equations regular where a run rests anywhere but at the setpoint
 _SWEEPS = 400
+_TOLL = 2.0  # in steps of the hardest input
 _GRADING = 5 * 0.8 ** np.arange(32)  # in cells from a wall
 
 
@@ -160,7 +161,8 @@ class Bellman:
     """W(x) = min over u of cost(x, u) + γ W(f(x, u)) with f(x, u) in the region, on the region's nodes.
 
     W is the value less the LQR's quadratic. A node outside the region stands for the nearest one inside, which
-    keeps every weight positive, and so the equation monotone.
+    keeps every weight positive, and so the equation monotone. Against a curved constraint that alone would aim runs
+    up to a cell too far out, for the guard to save with a late, hard input; there such a node costs a toll too.
     """
 
     def __init__(self, lattice: Lattice, guard: Law, inside: Mask) -> None:
@@ -170,12 +172,14 @@ class Bellman:
         self.states = np.ascontiguousarray(lattice.states.T[inside])
         nearest = distance_transform_edt(~inside.reshape(lattice.shape), return_distances=False, return_indices=True)
         self.owner = (np.cumsum(inside) - 1)[np.ravel_multi_index(tuple(nearest), lattice.shape).reshape(-1)]
+        curved = guard.fence is not None and not ca.is_linear(lattice.task.limits, lattice.task.model.x)
+        self.toll = _TOLL * curved * lattice.task.effort * ~inside
         self.regulator = lattice.task.regulator
         self.home = (self.states == (self.regulator.x if self.regulator else np.nan)).all(1)
 
     def improve(self, inputs: Floats, W: Floats, reach: float = WIDE) -> Choice:
         """With no `reach`, the inputs only pass the guard."""
-        choice = self.lattice.search(self.guard, self.states, inputs, W[self.owner], reach)
+        choice = self.lattice.search(self.guard, self.states, inputs, W[self.owner] + self.toll, reach)
         if self.regulator:
             choice.inputs[self.home], choice.total[self.home] = self.regulator.u, 0.0
         return choice
@@ -184,7 +188,8 @@ class Bellman:
         """Solve W = cost + γ W∘f: directly in the plane, and above that by sweeps from the given W."""
         weights = self.lattice.discount * ~self.home
         moves = sparse.diags_array(weights) @ self.lattice.transition(choice.after, self.owner, len(W))
-        cost = np.where(self.home, 0.0, choice.cost)
+        tolls = self.lattice.function(self.toll)(choice.after.T, beyond=None)
+        cost = np.where(self.home, 0.0, choice.cost + weights * tolls)
         if len(self.lattice.axes) <= 2:
             # The diagonal dominates. Pivoting off it would spread round-off to the nodes at rest.
             return np.asarray(splu((sparse.eye_array(len(W)) - moves).tocsc(), diag_pivot_thresh=0.0).solve(cost))

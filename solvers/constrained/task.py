@@ -78,6 +78,15 @@ class Task:
         return np.asarray(scales.input / np.maximum(effect * scales.input, 1.0))
 
     @cached_property
+    def effort(self) -> float:
+        """How much more a step costs with one hard input than with the cheapest, in the middle of the window."""
+        model = self.model
+        moves = np.hstack([np.diag(share * self.input_scale) for share in (-2, 0, 2)])
+        inputs = np.clip(model.scales.input_origin[:, None] + moves, model.bounds[:, :1], model.bounds[:, 1:])
+        costs = model.kernel(self.stage)(np.tile(model.scales.centre[:, None], moves.shape[1]), inputs)
+        return float(np.nan_to_num(np.ptp(costs), posinf=0.0))
+
+    @cached_property
     def periods(self) -> Floats:
         return np.asarray(np.ptp(self.model.window, axis=1) * [state.periodic for state in self.problem.plant.states])
 
