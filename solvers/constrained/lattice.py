@@ -173,7 +173,7 @@ class Bellman:
         nearest = distance_transform_edt(~inside.reshape(lattice.shape), return_distances=False, return_indices=True)
         self.owner = (np.cumsum(inside) - 1)[np.ravel_multi_index(tuple(nearest), lattice.shape).reshape(-1)]
         curved = guard.fence is not None and not ca.is_linear(lattice.task.limits, lattice.task.model.x)
-        self.toll = _TOLL * curved * lattice.task.effort * ~inside
+        self.toll: Floats = _TOLL * curved * lattice.task.effort * (~inside).astype(float)
         self.regulator = lattice.task.regulator
         self.home = (self.states == (self.regulator.x if self.regulator else np.nan)).all(1)
 
