@@ -54,6 +54,6 @@ def row(job: str, ours: float, peer: str = "", theirs: float | None = None, note
 
 def _duration(seconds: float) -> str:
     factor, unit = next(
-        (f, u) for f, u in ((1, "s"), (1e3, "ms"), (1e6, "µs"), (1e9, "ns")) if seconds * f >= 1 or f == 1e9
+        (f, u) for f, u in ((1, "s"), (1e3, "ms"), (1e6, "µs"), (1e9, "ns")) if seconds * f >= 0.9995 or f == 1e9
     )
-    return f"{seconds * factor:.3g} {unit}"
+    return f"{float(f'{seconds * factor:.3g}'):g} {unit}"

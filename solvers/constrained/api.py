@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from threadpoolctl import threadpool_limits  # type: ignore[import-untyped]
 
 from feasym.solvers.constrained.comparison import Comparison, compare
 from feasym.solvers.constrained.law import Law, task_of
@@ -17,6 +16,7 @@ from feasym.solvers.core.arrays import Floats, Mask
 from feasym.solvers.core.grid import Grid, default_view
 from feasym.solvers.core.grid_function import GridFunction
 from feasym.solvers.core.policies import formulas
+from feasym.solvers.core.threads import one_blas_thread
 from feasym.solvers.core.tolerance import TOLERANCE
 from feasym.solvers.feasibility.mapping import solve_map
 from feasym.solvers.feasibility.setup import Setup
@@ -39,6 +39,7 @@ class _Trained:
     joined: GridFunction | None = None
 
 
+@one_blas_thread
 def solve_constrained(
     problem: Problem,
     *,
@@ -86,8 +87,7 @@ def solve_constrained(
         actor = Actor(task, input_limit, None if degree is None else _count("degree", degree, 1, 30))
         rollouts = _rollouts(actor, rate, horizon, samples, _count("seed", seed, 0, 2**32))
         rows = np.where(rollouts.input_rows, input_limit == "interior", interior)
-        with threadpool_limits(1):  # the products are small, and waking threads for them costs more than they do
-            trained = _train(blank, method, actor, rollouts, actor.fit(first, rollouts.starts), rows, advance)
+        trained = _train(blank, method, actor, rollouts, actor.fit(first, rollouts.starts), rows, advance)
     return _measured(method, trained, nodes)
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from feasym.solvers.core.arrays import as_states
+from feasym.solvers.core.threads import one_blas_thread
 from feasym.solvers.core.trajectory import Trajectory
 from feasym.solvers.hjb.collocation import ModelJob
 from feasym.solvers.hjb.data import Log
@@ -23,6 +24,7 @@ from feasym.symbolic.problem import Problem
 _ROWS_AN_UNKNOWN = 3  # below this a degree is not tried
 
 
+@one_blas_thread
 def solve_hjb(
     problem: Problem,
     *,
@@ -55,6 +57,7 @@ def solve_hjb(
     return search.best(choices(flow, wanted, False, most), against_lqr=wanted.critic is None)
 
 
+@one_blas_thread
 def learn_hjb(
     problem: Problem,
     data: Any,
