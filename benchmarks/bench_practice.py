@@ -1,5 +1,7 @@
 """The five practical models: a slice against solver loops, and the reactor's closed loop against do-mpc."""
 
+from functools import partial
+
 import numpy as np
 from harness import row, timed
 from solver_loop import SolverLoop, do_mpc_controller
@@ -14,7 +16,7 @@ SLICES = {
     "building": {"heater": 22},
     "robot": {"heading": 0},
 }
-GRID, FOLLOWED = 15, 6  # the loops follow this many evenly spread nodes, and their time is scaled up
+GRID, FOLLOWED = 15, 10  # the loops follow this many random nodes, and their time is scaled up
 
 
 def closed_loop(step, problem):
@@ -31,15 +33,14 @@ def main():
         fs.feasibility_map(problem, grid=2, at=at, duration=problem.plant.dt)
         ours, region = timed(lambda problem=problem, at=at: fs.feasibility_map(problem, grid=GRID, at=at))
         nodes = region.states.reshape(GRID**2, -1)
+        some = np.random.default_rng(0).permutation(len(nodes))[:FOLLOWED]
         for solver in ("sqp", "ipopt"):
-            loop, some = (
-                SolverLoop(problem, solver),
-                nodes[np.linspace(GRID + 2, GRID**2 - GRID - 3, FOLLOWED, dtype=int)],
-            )
+            loop = SolverLoop(problem, solver)
             found = loop.regions(nodes, 0)[0]
-            theirs = timed(lambda loop=loop, some=some: loop.regions(some))[0] * len(nodes) / FOLLOWED
-            note = f"IFR {region.ifr.sum()}, peer {found.sum()}; we miss {(found & ~region.ifr.ravel()).sum()}"
-            row(f"{name}, {GRID}² slice", ours, f"{solver} loop", theirs, note)
+            theirs, (_, lasting) = timed(partial(loop.regions, nodes[some]))
+            note = f"IFR {region.ifr.sum()} (peer {found.sum()}), we miss {(found & ~region.ifr.ravel()).sum()}"
+            note += f"; EFR of {FOLLOWED} nodes {region.efr.ravel()[some].sum()} (peer {lasting.sum()})"
+            row(f"{name}, {GRID}² slice", ours, f"{solver} loop", theirs * len(nodes) / FOLLOWED, note)
 
     problem = fs.load("reactor")
     (ours, cost), (theirs, peer) = (

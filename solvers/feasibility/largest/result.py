@@ -1,5 +1,7 @@
 """The largest EFR as a map."""
 
+import os
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -42,10 +44,18 @@ class LargestEFR(FeasibilityMap):
         """The labels of a grid's nodes, or of points."""
         shape = grid.shape if grid else np.shape(points)[:1]  # type: ignore[arg-type]
         labels = np.empty(shape, np.int8)
-        for start in range(0, labels.size, _CHUNK):
+
+        def fill(start: int) -> None:
             flat = np.arange(start, min(start + _CHUNK, labels.size))
             states = grid.states(flat) if grid else np.asarray(points)[flat].T
             labels.reshape(-1)[start : start + _CHUNK] = _labels(safe_set, states)
+
+        # A table is read by compiled code, which threads can share. A polytope's solvers hold state.
+        if hasattr(safe_set, "table") and labels.size > _CHUNK:
+            with ThreadPoolExecutor(os.cpu_count()) as pool:
+                list(pool.map(fill, range(0, labels.size, _CHUNK)))
+        else:
+            list(map(fill, range(0, labels.size, _CHUNK)))
         violating = labels == Label.VIOLATING
         proven = labels != Label.UNKNOWN if hasattr(safe_set, "inner") else violating
         setup = Setup(safe_set.problem, safe_set, None, None, safe_set.problem.plant.nominal, goal or Goal())
