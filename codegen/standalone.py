@@ -13,7 +13,7 @@ import llvmlite
 import numpy as np
 
 from feasym.codegen import cache
-from feasym.codegen.llvm.engine import _host, address_of
+from feasym.codegen.llvm.engine import address_of, host
 
 _ENTRY = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p)
 
@@ -44,7 +44,7 @@ class Standalone:
         with self._lock:
             if self._entry is None:
                 texts = [path.read_bytes() for path in self._sources]
-                key = cache.key_of(self._name, slots, llvmlite.__version__, *_host(), *texts)
+                key = cache.key_of(self._name, slots, llvmlite.__version__, *host(), *texts)
                 if (source := cache.read(key)) is None:
                     cache.write(key, source := _compile(resolve_name(self._name), arguments, slots).encode())
                 self._entry = _ENTRY(address_of(source.decode(), "entry"))

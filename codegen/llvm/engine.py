@@ -15,7 +15,7 @@ _ENGINES: dict[str, Any] = {}  # never emptied, since callers keep bare addresse
 
 def address_of(source: str, name: str) -> int:
     """Where a function of this IR module lies. It stays there for the life of the process."""
-    key = cache.key_of(llvmlite.__version__, *_host(), source)
+    key = cache.key_of(llvmlite.__version__, *host(), source)
     with _LOCK:
         if key not in _ENGINES:
             _ENGINES[key] = _load(source, key)
@@ -24,19 +24,19 @@ def address_of(source: str, name: str) -> int:
 
 def vector_width() -> int:
     """How many doubles a vector register holds."""
-    features = _host()[2].split(",")
+    features = host()[2].split(",")
     return 8 if "+avx512f" in features else 4 if "+avx" in features else 2
 
 
 @memoised
-def _host() -> tuple[str, str, str]:
+def host() -> tuple[str, str, str]:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     return llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
 
 
 def _load(source: str, key: str) -> Any:
-    triple, cpu, features = _host()
+    triple, cpu, features = host()
     machine = llvm.Target.from_triple(triple).create_target_machine(cpu, features, opt=1, jit=True)
     if (code := cache.read(key)) is None:
         # The graph has no repeated or dead instruction, so the optimiser's passes would find nothing to do.

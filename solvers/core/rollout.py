@@ -140,7 +140,8 @@ def _review(runs: Runs, loop: ClosedLoop, before: Floats, remembered: Memory, ti
             lasting = tried[survivors(loop, runs.x[:, tried], inputs[:, tried])]
             runs.step[lasting] += MINIMUM_STEPS
             runs.end(np.isin(np.arange(len(motion)), lasting), Fate.SURVIVED)
-    if tick == 0 or tick % _REVIEW_PERIOD:
+    # Where the controller can prove a run endless, it gets the time to.
+    if tick <= (MINIMUM_STEPS // 4 if loop.foresee else 0) or tick % _REVIEW_PERIOD:
         return
     # Probing costs some steps, so a run is probed again only once it has slowed down further.
     slow = np.flatnonzero(

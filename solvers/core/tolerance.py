@@ -8,6 +8,7 @@ from feasym.solvers.core.arrays import Floats
 
 TOLERANCE = 1e-9
 EPSILON = float(np.finfo(float).eps)
+_STEPS = 100
 _SPAN = 1e3  # how far apart two natural scales of one variable may lie before the smaller takes over
 
 
@@ -29,12 +30,12 @@ class Scales:
         state_origin, input_origin = np.clip(0.0, *window.T), np.clip(0.0, *bounds.T)
         state, half_range = np.diff(window)[:, 0] / 2, np.diff(bounds)[:, 0] / 2
 
-        # A huge window must not loosen the tolerance, so what the inputs can move caps the scale.
-        push, reach = b @ np.where(np.isfinite(half_range), half_range, 0.0), np.zeros(len(window))
+        # A huge window must not loosen the tolerance, so what the inputs and the other states move caps the scale.
+        push, coupling = b @ np.where(np.isfinite(half_range), half_range, 0.0), a - np.diag(np.diag(a))
+        widest = state
         for _ in window:
-            reach = np.where(reach > _SPAN * EPSILON * push, reach, push)
-            push = a @ push
-        state = np.where(reach > 0, np.clip(_SPAN * reach, state / _SPAN**2, state), state)
+            reach = _STEPS * (push + coupling @ state)
+            state = np.where(reach > 0, np.clip(reach, widest / _SPAN**2, widest), widest)
         state = np.maximum(state, np.abs(state_origin) / _SPAN)  # far from zero, round-off sets the scale
 
         effect = (b / state[:, None]).max(0, initial=0.0)

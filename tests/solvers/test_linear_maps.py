@@ -200,3 +200,12 @@ def test_a_solver_that_lies_gives_unknown(monkeypatch):
     assert fs.feasibility_map(fs.load("braking"), points=states).lost_at.tolist() == [0, -1, 7]
     monkeypatch.setattr("scipy.optimize.nnls", fail)
     assert fs.feasibility_map(fs.load("braking"), points=states[1:]).unknown.all()
+
+
+def test_states_far_from_the_inputs_keep_their_scale():
+    n = 12
+    plant = fs.from_matrices(np.eye(n, k=1) - 2 * np.eye(n) + np.eye(n, k=-1), np.eye(n)[0], inputs=[(-1, 1)], step=0.2)
+    problem = fs.Problem(plant, sum(s**2 for s in plant.x + plant.u), [abs(s) <= 1 for s in plant.x])
+    region = fs.feasibility_map(problem, MPC(5), points=[np.ones(n), np.append(np.ones(n - 1), 1 + 1e-12)])
+    assert region.efr.all()
+    assert region.proven.all()
