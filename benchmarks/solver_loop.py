@@ -36,7 +36,7 @@ class SolverLoop:
         self.width, horizon = model.u.numel(), virtual.horizon
         stage = graphs(problem, [limit.h for limit in virtual.limits])
         self.step = ca.Function("step", [model.x, model.u], [stage(model.x, model.u)[0]])
-        self.limits = model.kernel(model.h)
+        self.limits = model.kernel(model.h[np.flatnonzero(model.on_state).tolist(), 0])
         start, plan = ca.SX.sym("start", model.x.numel()), ca.SX.sym("plan", self.width, horizon)
         x, cost, h = start, 0, []
         for i in range(horizon + 1):
