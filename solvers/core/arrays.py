@@ -1,5 +1,6 @@
 """Array types, and users' arrays checked on their way in."""
 
+import random
 from collections.abc import Mapping
 from typing import Any
 
@@ -52,6 +53,12 @@ def as_columns(given: Any, rows: int, count: int, source: str) -> Floats:
     raise ModelError(
         f"{source} returned the shape {values.shape} for {count} states; return {(count, rows)}, a row each."
     )
+
+
+def fixed_uniform(rows: int, columns: int) -> Floats:
+    """The same numbers in [0, 1) every time. Importing NumPy's generators takes as long as a small map."""
+    draw = random.Random(0).random
+    return np.array([draw() for _ in range(rows * columns)]).reshape(rows, columns)
 
 
 def describe(names: Any, values: Any) -> str:

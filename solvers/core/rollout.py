@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from feasym.solvers.core.arrays import Floats
+from feasym.solvers.core.arrays import Floats, fixed_uniform
 from feasym.solvers.core.attraction import SLOW, attracted
 from feasym.solvers.core.between import REACH
 from feasym.solvers.core.coasting import survivors
@@ -31,9 +31,7 @@ def follow(loop: ClosedLoop, starts: Floats, *, closed_loop: bool = True, watch:
     ends = _run(loop, starts, closed_loop, tell)
     # On an unstable boundary round-off decides. Twins of a lost run, a hair to each side, then fare differently.
     doubted = np.flatnonzero((ends.fate <= Fate.INFEASIBLE) & (ends.step * np.log(loop.model.growth) > np.log(1e4)))
-    hair = (
-        1 + 1e-13 * np.random.default_rng(0).uniform(1, 2, (len(starts), 1)) * (-1) ** np.arange(len(starts))[:, None]
-    )
+    hair = 1 + 1e-13 * (1 + fixed_uniform(len(starts), 1)) * (-1) ** np.arange(len(starts))[:, None]
     if len(doubted):
         twins = _run(loop, np.hstack([starts[:, doubted] * hair, starts[:, doubted] / hair]), True, lambda _: tell(0))
         differ = (twins.fate >= Fate.STILL_CLOSING) | (np.abs(twins.step - np.tile(ends.step[doubted], 2)) > 1)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from feasym.solvers.core.arrays import Floats
+from feasym.solvers.core.arrays import Floats, fixed_uniform
 
 TOLERANCE = 1e-9
 EPSILON = float(np.finfo(float).eps)
@@ -46,7 +46,7 @@ class Scales:
 
     def samples(self, count: int = 32) -> tuple[Floats, Floats]:
         """Fixed states and inputs of typical size."""
-        unit = np.random.default_rng(0).uniform(-1, 1, (len(self.state) + len(self.input), count))
+        unit = 2 * fixed_uniform(len(self.state) + len(self.input), count) - 1
         states, inputs = np.split(unit, [len(self.state)])
         return self.centre[:, None] + self.state[:, None] * states, self.input_origin[:, None] + self.input[
             :, None

@@ -11,7 +11,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from feasym.solvers.core.arrays import Floats, Ints, Mask
+from feasym.solvers.core.arrays import Floats, Ints, Mask, fixed_uniform
 from feasym.solvers.core.controller import Status
 from feasym.solvers.core.tolerance import TOLERANCE
 from feasym.solvers.feasibility.linear.program import Program
@@ -72,7 +72,7 @@ class Atlas:
         self.indices: dict[int, int | None] = {}
         self.solves: Counter[int] = Counter()
         self.successors: defaultdict[int, list[int]] = defaultdict(list)
-        self.keys = np.random.default_rng(0).integers(2**40, size=(2, len(program.G))).astype(float)
+        self.keys = np.floor(2**40 * fixed_uniform(2, len(program.G)))
         self.room = min(30_000, _MAX_ENTRIES // (1 + 2 * program.W.size))
 
     def look_up(self, xi: Floats, last: Ints) -> Answers:

@@ -27,7 +27,7 @@ class Daqp:
             else:
                 pairs.append((partner, index))
         firsts, self.seconds = np.array(pairs, int).reshape(-1, 2).T
-        self.kept = np.setdiff1d(np.arange(len(G)), self.seconds)
+        self.kept = np.delete(np.arange(len(G)), self.seconds)
         self.firsts = np.searchsorted(self.kept, firsts)
         self.rows, self.size = G.shape
 
