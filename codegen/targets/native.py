@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from feasym.codegen.cache import key_of
+from feasym.codegen.cores import usable_cores
 from feasym.codegen.llvm.body import Body
 from feasym.codegen.llvm.engine import address_of, vector_width
 from feasym.codegen.llvm.lanes import Lanes
@@ -107,7 +108,7 @@ class Vectorised:
         out = (aligned if size >= _LARGE else np.empty)(size).reshape(self._kernel.outputs, pitch)
         # A store that fills a whole cache line need not read it first. Narrower ones would leave lines half written.
         stream = size >= _LARGE and self._lanes.width == LINE and pitch % LINE == 0
-        threads = max(1, min(_cores(), count * self._work // _WORK_FOR_A_THREAD))
+        threads = max(1, min(usable_cores(), count * self._work // _WORK_FOR_A_THREAD))
         # Several chunks a thread even out a late start.
         job = Job(0, count, (count // (threads * 16 * 64) + 1) * 64, out.ctypes.data, 8 * pitch, stream)
         table = array("q", [*self._kernel, *job])
@@ -139,11 +140,6 @@ _RECIPES: dict[tuple[int, ...], tuple[tuple[int, ...]]] = {}
 
 
 @cache
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-@cache
 def _pool(process: int) -> ThreadPoolExecutor:
     """A forked process inherits no threads, so it gets a pool of its own."""
-    return ThreadPoolExecutor(_cores() - 1, f"feasym-{process}")
+    return ThreadPoolExecutor(usable_cores() - 1, f"feasym-{process}")

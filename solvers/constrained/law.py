@@ -1,6 +1,5 @@
 """A feedback law as plain data, and the compiled form that evaluates it and runs it. States are columns."""
 
-import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -11,6 +10,7 @@ import casadi as ca
 import numpy as np
 import sympy as sp
 
+from feasym.codegen.cores import usable_cores
 from feasym.solvers.constrained.task import Task
 from feasym.solvers.core.arrays import Floats, Mask
 from feasym.solvers.core.grid_function import GridFunction
@@ -67,7 +67,7 @@ class Law(PlainData):
 
     def share_out(self, loop: Callable[..., None], machine: "Machine", settings: Any, *arrays: Any) -> None:
         """Run a kernel over the rows of the arrays, on every core."""
-        count, cores = len(arrays[0]), os.cpu_count() or 1
+        count, cores = len(arrays[0]), usable_cores()
         size = max(_STATES_A_TASK, count // (4 * cores) + 1)
 
         def part(start: int) -> None:

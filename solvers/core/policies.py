@@ -74,10 +74,6 @@ class FormulaPolicy(Policy):
         self.surroundings = np.append(self.nominal, ahead(1))
 
 
-def formula_policy(model: Model, policy: tuple[sp.Expr, ...]) -> Policy:
-    return FormulaPolicy(model, policy)
-
-
 def function_policy(model: Model, function: Callable[[Floats], Any]) -> Policy:
     def law(states: Floats) -> Floats:
         # A copy, since the user's function may write to its argument.

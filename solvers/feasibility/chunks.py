@@ -2,7 +2,6 @@
 
 import hashlib
 import math
-import os
 import pickle
 import threading
 import uuid
@@ -23,6 +22,7 @@ from functools import cached_property
 
 import numpy as np
 
+from feasym.codegen.cores import usable_cores
 from feasym.solvers.core.arrays import Floats
 from feasym.solvers.core.grid import Grid
 from feasym.solvers.core.loop import ClosedLoop
@@ -88,7 +88,7 @@ class MapJob:
         self, chunks: Sequence[int], executor: Executor | None, advance: Callable[[int], None]
     ) -> Generator[tuple[int, Labelled], None, None]:
         """Label the chunks, yielding each as it finishes. `advance` is told of each number of states decided."""
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        cores = usable_cores()
         # A user's function may not be safe on threads.
         threaded = min(cores, len(chunks)) > 1 and not self.setup.calls_python
         if executor is None and not threaded:

@@ -86,19 +86,3 @@ def _quasi_random(plant: Plant, count: Any, at: Mapping[Any, Any] | None) -> Flo
     with warnings.catch_warnings(action="ignore"):  # that the count is not a power of two
         shares = qmc.Sobol(len(ranges), rng=0).random(count)
     return np.asarray(ranges[:, 0] + shares * (ranges[:, 1] - ranges[:, 0]))
-
-
-def feasibility_map(
-    problem: Any,
-    controller: Any = None,
-    *,
-    grid: Any = 101,
-    at: Any = None,
-    points: Any = None,
-    closed_loop: bool = True,
-    **surroundings: Any,
-) -> FeasibilityMap:
-    """The map with no progress bar, executor or checkpoint, for other solvers."""
-    problem, states = chosen_states(problem, grid, at, points)
-    setup = Setup.of(problem, controller, **surroundings)
-    return solve_map(setup, states, closed_loop=closed_loop)

@@ -13,7 +13,7 @@ from feasym.solvers.core.fallback import WithFallback
 from feasym.solvers.core.goal import Goal
 from feasym.solvers.core.loop import ClosedLoop, Disturbance, checked_disturbance, true_problem
 from feasym.solvers.core.model import Model, lowered
-from feasym.solvers.core.policies import formula_policy, formulas, function_policy
+from feasym.solvers.core.policies import FormulaPolicy, formulas, function_policy
 from feasym.solvers.core.signals import checked_signals
 from feasym.solvers.feasibility.linear.mpc import LinearMPC
 from feasym.solvers.feasibility.linear.program import NotConvexError, is_quadratic
@@ -143,7 +143,7 @@ def _built(given: Any, model: Model, varying: bool) -> Controller:
         return _mpc(model, given, varying)
     if hasattr(given, "as_controller"):
         return given.as_controller(model)  # type: ignore[no-any-return]
-    return function_policy(model, given) if callable(given) else formula_policy(model, given)
+    return function_policy(model, given) if callable(given) else FormulaPolicy(model, given)
 
 
 def _mpc(model: Model, mpc: MPC, varying: bool) -> Controller:

@@ -20,7 +20,8 @@ from feasym.solvers.feasibility.largest.polytopes import gain_invariant_set, ifr
 from feasym.solvers.feasibility.largest.result import LargestEFR
 from feasym.solvers.feasibility.largest.safe_set import SafeSet
 from feasym.solvers.feasibility.largest.tuning import Tuning, search
-from feasym.solvers.feasibility.mapping import chosen_states, feasibility_map
+from feasym.solvers.feasibility.mapping import chosen_states, solve_map
+from feasym.solvers.feasibility.setup import Setup
 from feasym.symbolic.algebra import symbols_in
 from feasym.symbolic.errors import ModelError, located, shorten, whole_number
 from feasym.symbolic.mpc import MPC
@@ -124,8 +125,8 @@ def tune(
         return largest or largest_efr(true, grid=grid, at=fixed, resolution=usual_resolution(true))
 
     def mapped(candidate: MPC, like: LargestEFR) -> Any:
-        states: dict[str, Any] = {"grid": like.labels.shape, "at": like.at} if like.grid else {"points": like.points}
-        return feasibility_map(problem, candidate, plant=plant, disturbance=disturbance, **states)
+        posed, states = chosen_states(problem, like.labels.shape if like.grid else 101, like.at, like.points)
+        return solve_map(Setup.of(posed, candidate, plant=plant, disturbance=disturbance), states)
 
     return search(mpc.bound(problem.plant), key, share, reference, mapped)
 

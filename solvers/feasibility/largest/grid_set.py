@@ -4,7 +4,6 @@ The tabulated margin only chooses inputs and marks the core. Everywhere else a s
 keeps the constraints. The next state's run is the rest of that one, so the set is invariant between nodes too.
 """
 
-import os
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from feasym.codegen.cores import usable_cores
 from feasym.solvers.core.arrays import Floats, Ints, Mask
 from feasym.solvers.core.grid_function import GridFunction
 from feasym.solvers.core.model import Model, lowered
@@ -187,7 +187,7 @@ class GridSet(SafeSet):
             part = slice(start, start + size)
             run(*policy, kernels.Scratch.of(game), *ending, starts[part], fates[part], peaks[part], inputs[part])
 
-        workers = os.cpu_count() or 1
+        workers = usable_cores()
         size = max(_RUNS_A_TASK // (1 + least_steps // 10), count // (8 * workers), 1)
         if count > size:
             with ThreadPoolExecutor(workers) as pool:

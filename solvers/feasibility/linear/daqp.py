@@ -1,10 +1,9 @@
 """CasADi's DAQP on a batch of programs that share their matrix."""
 
-import os
-
 import casadi as ca
 import numpy as np
 
+from feasym.codegen.cores import usable_cores
 from feasym.solvers.core.arrays import Floats, Mask
 
 _BATCHES = (256, 32, 4, 1)
@@ -72,6 +71,6 @@ class Daqp:
 
     def _function(self, batch: int) -> ca.Function:
         if batch not in self.mapped:
-            threads = min(os.cpu_count() or 1, batch * self.size * len(self.kept) // _ENTRIES_WORTH_A_THREAD, batch)
+            threads = min(usable_cores(), batch * self.size * len(self.kept) // _ENTRIES_WORTH_A_THREAD, batch)
             self.mapped[batch] = self.one.map(batch, "thread", threads) if threads > 1 else self.one.map(batch)
         return self.mapped[batch]
