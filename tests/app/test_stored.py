@@ -1,0 +1,140 @@
+"""Files that version 0.1.0 wrote. They are never made again: each later version must open them as they are."""
+
+import dataclasses
+import json
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pytest
+import sympy as sp
+from matplotlib import pyplot
+
+import feasym as fs
+from feasym._kinds import kind_name, kinds
+from feasym.symbolic.model_file import loads
+
+STORED = Path(__file__).with_name("stored")
+NAMES = sorted(path.stem.removeprefix("format1-") for path in STORED.glob("format1-*.npz"))
+# Most samples are of x' = 2 x + u or of dx/dt = x³ + u, with |u| <= 1 and |x| <= 1.9. Both can be held in |x| <= 1.
+X = np.linspace(-2, 2, 20)
+RICCATI = np.sqrt(2) - 1  # of dx/dt = -x + u under x² + u²
+
+
+@cache
+def stored(name):
+    return fs.load_result(STORED / f"format1-{name}.npz")
+
+
+def assert_holds(value, written, arrays):
+    """That `value` holds all that the file does, by a reading of the file that is not feasym's."""
+    match written:
+        case list():
+            for item, entry in zip(value, written, strict=True):
+                assert_holds(item, entry, arrays)
+        case {"array": name}:
+            np.testing.assert_array_equal(value, arrays[name], strict=True)
+        case {"model": name}:
+            assert value == loads(str(arrays[name]))
+        case {"expression": text, "symbols": names}:
+            assert sp.expand(value - sp.sympify(text, {name: sp.Symbol(name) for name in names}, rational=True)) == 0
+        case {"mapping": items}:
+            assert_holds([value[key] for key in items], list(items.values()), arrays)
+        case {"kind": kind, "fields": fields}:
+            assert kind_name(value) == kind
+            assert_holds([getattr(value, key) for key in fields], list(fields.values()), arrays)
+        case _:
+            np.testing.assert_equal(value, written)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_each_opens_whole_and_survives_another_save(name, tmp_path):
+    again = fs.load_result(fs.save(stored(name), tmp_path / "again.npz"))
+    with np.load(STORED / f"format1-{name}.npz") as arrays:
+        for result in (stored(name), again):
+            assert_holds(result, json.loads(str(arrays["meta"]))["result"], arrays)
+    assert str(again) == str(stored(name))
+
+
+def test_every_kind_has_a_sample():
+    def inside(value):
+        if dataclasses.is_dataclass(value) and kind_name(value):
+            return {kind_name(value)} | inside(tuple(vars(value).values()))
+        return set().union(*map(inside, value)) if isinstance(value, tuple) else set()
+
+    assert set(kinds()) == inside(tuple(map(stored, NAMES)))
+
+
+def test_each_kind_is_drawn_and_tabulated(tmp_path):
+    for kind, result in {kind_name(result): result for result in map(stored, NAMES)}.items():
+        if kinds()[kind].plot:
+            assert any(ax.has_data() for ax in fs.plot(result).axes), kind
+            pyplot.close("all")
+        if kinds()[kind].table:
+            assert fs.save(result, tmp_path / "table.csv").read_text().count("\n") > 4, kind
+
+
+def test_maps():
+    assert (stored("map").ifr.sum(), stored("map").efr.sum()) == (8499, 6322)
+    assert stored("map").explain([9, 9]).lost_at == 7
+    assert np.array_equal(stored("map-linear").ifr, 8 * abs(X) - 7 <= 1.9)
+    reach = abs(X)
+    for _ in range(3):
+        reach = reach + 0.1 * (reach**3 - 1)
+    assert np.array_equal(stored("map-nonlinear").ifr, reach <= 1.9)
+    assert [fs.Label(k).name for k in stored("map-points").labels] == ["ENDLESS", "INFEASIBLE", "INITIAL", "VIOLATING"]
+    assert np.array_equal(stored("map-function").efr, stored("map-function").states[..., 1] == 0)
+    assert stored("map-formula").explain([2.5, 5]).label == fs.Label.ENDLESS
+
+
+def test_largest_sets():
+    for name in ("largest-grid", "certified-largest"):
+        assert np.array_equal(stored(name).efr, abs(X) <= 1)
+        assert stored(name).contains([[0.5], [1.1]]).tolist() == [True, False]
+    assert stored("largest-grid").safest_input([0.9])[0] <= -(0.9**3)
+    assert stored("largest-polytope").contains([[1, 1], [4, 2]]).tolist() == [True, False]
+    assert stored("polytope").volume == stored("largest-polytope").polytope.volume == pytest.approx(37.2917, 1e-5)
+    assert stored("largest-polytope-goal").contains([[0.77], [0.78]]).tolist() == [True, False]  # 4 x - 3 <= 0.1
+    assert stored("largest-grid-goal").contains([[0.5], [0.9]]).tolist() == [True, False]
+    assert np.array_equal(stored("tuning").region.efr, abs(X) <= 1)
+
+
+def test_controllers():
+    assert stored("filter-barrier").apply([0.4], [0])[0] == pytest.approx([-0.3], abs=1e-5)
+    assert stored("filter").apply([[0, 0], [1, 2]], [[0], [1]])[1].tolist() == [False, True]
+    for name in ("hjb", "hjb-learned"):
+        assert stored(name)([0.5]) == pytest.approx([-RICCATI * 0.5], 1e-4)
+    for name in ("constrained-indirect", "constrained-direct"):
+        assert stored(name)([0.2]) == pytest.approx([-0.2 * (1 + np.sqrt(5)) / 2], 0.05)
+        assert stored(name).region.contains([[0.2], [1.2]]).tolist() == [True, False]
+
+
+def test_runs():
+    assert stored("trajectory").x[:, 1] == pytest.approx(2 - 2 * stored("trajectory").t)
+    assert stored("log").x.shape == (300, 1)
+    solution = stored("consensus")
+    assert solution.run([[0.5], [1], [-1]]).x[-1] == pytest.approx(solution.trajectory.x[-1])
+
+
+def test_proofs():
+    assert 0.9 < stored("attraction").level < 1  # x² falls along dx/dt = x³ - x just where |x| < 1
+    assert stored("attraction").contains([[0.9], [1.0]]).tolist() == [True, False]
+    for name in ("attraction", "barrier", "certified-largest", "certified-map"):
+        assert fs.check(stored(name)) > 0
+
+
+def test_a_model_file_with_every_table(tmp_path):
+    problem = fs.load(STORED / "format1-model.toml")
+    plant = problem.plant
+    at = dict(zip(plant.x + plant.u + plant.w, (2, 1, 0, 0.5, 4, 1), strict=True))
+    assert [float(plant.bind(f).subs(at)) for f in plant.f] == pytest.approx([1, (4 + 1 - 1.5) / 2 - 8 / 4, 0.5, 0])
+    assert plant.bind(problem.cost.stage).subs(at) == 1.5**2 + 3.5**2
+    assert plant.window.tolist() == [[-4, 4], [-2, 2], [-np.pi, np.pi], [-6, 6]]
+    assert (plant.dt, plant.method, plant.substeps, plant.nominal.tolist()) == (0.1, "rk4", 2, [0])
+    assert [c.form for c in problem.constraints] == [None, None, "soft", "barrier", None]
+    assert problem.mpc == fs.MPC(
+        6, steps=4, rate=0.3, rows="last", constraints="p <= 2.5", terminal="v == 0", between=1
+    )
+    assert (problem.bases.critic, len(problem.bases.actor), problem.cost.saturation) == (4, 3, "tanh")
+    assert fs.load(fs.save(problem, tmp_path / "again.toml")) == problem
+    assert fs.load(STORED / "format1-network.toml") == stored("consensus").problem
