@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from feasym._logs import read_log as read_log
     from feasym._mapping import feasibility_map as feasibility_map
     from feasym._plot import plot as plot
+    from feasym._report import report as report
     from feasym._saving import load_result as load_result
     from feasym._saving import save as save
     from feasym.codegen.generate import generate as generate
@@ -90,6 +91,7 @@ _HOMES = {
     "plot": "_plot",
     "prev": "symbolic.algebra",
     "read_log": "_logs",
+    "report": "_report",
     "safety_filter": "solvers.feasibility.safety.api",
     "save": "_saving",
     "shares": "solvers.feasibility.shares",

@@ -30,9 +30,14 @@ def math(value: Any) -> str:
     def shown(node: sp.Basic) -> sp.Basic:
         if node.is_Symbol and not re.fullmatch(r"\w+|\\[A-Za-z]+(_\{?\w+\}?)?", node.name):
             return sp.Symbol(r"\mathrm{" + re.sub(r"[^\w()\[\]]|_", " ", node.name) + "}")
-        return sp.Float(node, 6) if node.is_Rational and node.q > 16 else node
+        return decimal(node)
 
     return str(sp.latex(rewrite(value, shown)))
+
+
+def decimal(node: sp.Basic) -> sp.Basic:
+    """A number that is no simple fraction, to six digits. Anything else stays."""
+    return sp.Float(node, 6) if node.is_Float or (node.is_Rational and node.q > 16) else node
 
 
 def _plant_lines(plant: "Plant") -> list[str]:

@@ -1,0 +1,210 @@
+"""The jobs of a report. Each solves, and says what it found as a section."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import sympy as sp
+
+from feasym._cli.map_summary import extent
+from feasym._report.equations import equations
+from feasym._report.explorer import Explorer
+from feasym._report.mathml import formula
+from feasym._report.request import Request
+from feasym._report.runs import Runs, runs_of
+from feasym._report.sections import Picture, Section, Table, share
+from feasym.solvers.core.grid import Grid
+from feasym.solvers.feasibility.mapping import solve_map
+from feasym.solvers.feasibility.result import FeasibilityMap, Label
+from feasym.solvers.feasibility.setup import Setup
+
+_REFINING_SECONDS = 15.0
+_MOST_FACETS = 20
+_LABELS = {
+    Label.ENDLESS: "safe for ever",
+    Label.INITIAL: "feasible now, lost later",
+    Label.INFEASIBLE: "no solution",
+    Label.VIOLATING: "breaks a constraint",
+    Label.UNKNOWN: "unknown",
+}
+
+
+@dataclass
+class Study:
+    """A request, with the results so far by job, and the runs of those that are maps."""
+
+    request: Request
+    results: dict[str, Any] = field(default_factory=dict)
+    runs: dict[str, Runs] = field(default_factory=dict)
+
+    def shown(self, job: str, region: FeasibilityMap, **options: Any) -> list[Any]:
+        """The map to point at, and its counts."""
+        if job not in self.runs:
+            self.runs[job] = runs_of(region)
+        return [Explorer.of(region, self.runs[job], **options), _counts(region)]
+
+    def outline(self) -> dict[str, Any]:
+        return {"largest": self.results["largest"]} if "largest" in self.results else {}
+
+    def reach(self, region: FeasibilityMap) -> str:
+        """A sentence on how much of the largest EFR the map reaches, if that was found."""
+        if (largest := self.results.get("largest")) is None:
+            return ""
+        part = type(largest).of(largest.safe_set, region.grid, None).share(region)
+        return f" That is {share(part, 1)} of the largest EFR." if part >= 0 else ""
+
+
+def code(study: Study) -> Section:
+    from feasym._export.functions import of_problem
+    from feasym.codegen.generate import Generated
+
+    generated = (Generated(specification, "numpy") for specification in of_problem(study.request.problem, ""))
+    reports = [each.report for each in generated if each.report]
+    rows = [
+        (r.name, f"{r.compared:,}", f"{r.skipped:,}", *(f"{v:.2g}" for v in _worst(r.worst)), _lowering(r))
+        for r in reports
+    ]
+    head = ("function", "compared", "skipped", "worst error", "its tolerance", "proved exactly")
+    method = (
+        "Each function of the NumPy export was run at points across the variables' ranges, and its values compared "
+        "with a high-precision evaluation of the formulas. A value is skipped where the formula is not defined, or "
+        "where rounding may flip a branch. The worst error is the one that used most of its tolerance. The last "
+        "column counts the expressions whose translation was also proved by algebra; derivatives are only compared."
+    )
+    compared = sum(report.compared for report in reports)
+    headline = f"All {len(reports)} functions agree with a high-precision reference, on {compared:,} values."
+    return Section(headline, [method, Table("", head, rows, "counts")])
+
+
+def controller_map(study: Study) -> Section:
+    assert study.request.setup
+    study.results["map"] = region = _finest_map(study.request.setup, study.request.grids)
+    size, lost = region.labels.size, region.counts[Label.INITIAL]
+    headline = f"{region.caption[:1].upper()}{region.caption[1:]}. {_safe(region)}{study.reach(region)}"
+    headline += f" At {lost:,} nodes ({share(lost, size)}) it starts well and is lost later." * bool(lost)
+    if region.between is not None and (between := int((region.between & region.efr).sum())):
+        headline += f" {between:,} of the safe runs break a constraint between two samples."
+    meaning = (
+        "The controller has a solution now in its initially feasible region (IFR). In its endlessly feasible region "
+        "(EFR) it keeps having one, and keeps the constraints, for ever. Labels go by the samples."
+    )
+    return Section(headline, [meaning, *study.shown("map", region, **study.outline())])
+
+
+def largest(study: Study) -> Section:
+    from feasym.solvers.feasibility.largest.api import largest_efr, usual_resolution
+
+    problem, grid = study.request.problem, study.request.grids[-1]
+    region = largest_efr(problem, grid=grid.shape, at=study.request.at, resolution=usual_resolution(problem))
+    study.results["largest"] = region
+    headline = _safe(region, "Whatever the disturbances, some controller" if problem.plant.w else "Some controller")
+    meaning = f"The {region.caption} is the most that any controller can reach. The runs apply the safest input"
+    meaning += ", with the disturbances at their nominal values." if problem.plant.w else "."
+    parts = [meaning, *study.shown("largest", region)]
+    if (polytope := region.polytope) is not None and not polytope.empty:
+        title = f"{'The exact polytope' if polytope.exact else 'An invariant inner bound'}: {len(polytope.b)} facets"
+        facets = zip(polytope.A, polytope.b, strict=True) if len(polytope.b) <= _MOST_FACETS else ()
+        parts.append(
+            Table(title, (), [_facet(*facet, polytope.scale, problem.plant.x) for facet in facets], "equations")
+        )
+    return Section(headline, parts)
+
+
+def constrained(study: Study) -> Section:
+    from feasym.solvers.constrained.api import solve_constrained
+
+    request = study.request
+    solution = solve_constrained(request.problem, grid=request.grids[-1].shape, at=request.at)
+    history, region = solution.history, solution.region
+    story = f"The {solution.name} took {len(history.cost)} iterates. Its mean cost is {history.cost[-1]:.6g}."
+    picture = Picture.of(solution, "The policy, its value and its iterates")
+    parts = [f"{story} Use it only in its region.", *study.shown("constrained", region, **study.outline()), picture]
+    return Section(f"{_safe(region)}{study.reach(region)}", parts)
+
+
+def hjb(study: Study) -> Section:
+    from feasym.solvers.hjb.api import solve_hjb
+
+    problem = study.request.problem
+    study.results["hjb"] = solution = solve_hjb(problem)
+    found = solution.diagnostics
+    assert found.runs is not None
+    headline = f"{solution.name}: {found.runs.settled.sum()} of {len(found.runs.costs)} test runs reach the setpoint"
+    if solution.method == "lqr":
+        story = "No degree did better than LQR on the test runs."
+    else:
+        story = (
+            f"It {found.stop_reason} in {found.solves} solves. The relative HJB residual is {found.hjb_residual:.2g}."
+        )
+        headline += f", at {found.cost_over_lqr:.1%} of LQR's cost" * (found.cost_over_lqr >= 0)
+    formulas = [*zip(problem.plant.u, solution.policy, strict=True), (sp.Symbol("V"), solution.value)]
+    parts: list[Any] = [story, Picture.of(solution, "The value, the policy, its convergence and its test runs")]
+    parts.append(equations("The policy and its value, to six digits", formulas))
+    return Section(f"{headline}.", parts)
+
+
+def consensus(study: Study) -> Section:
+    from feasym.solvers.consensus.api import solve_consensus
+
+    solution = solve_consensus(study.request.problem)
+    runs = {solution.method: solution.trajectory, "best common gain": solution.best_gain}
+    rows = [
+        (name, f"{run.cost:.6g}", "never" if (at := run.consensus_time) is None else f"{at:.4g}", f"{run.events:,}")
+        for name, run in (runs | {"no control": solution.uncontrolled}).items()
+    ]
+    _, cost, when, events = rows[0]
+    agreement = "do not reach consensus" if solution.consensus_time is None else f"agree with the leader at t = {when}"
+    table = Table("", ("control", "cost", "consensus at", "events"), rows, "counts")
+    picture = Picture.of(solution, "The agents' states, errors, inputs and events")
+    return Section(f"The followers {agreement}, at a cost of {cost}, with {events} events.", [table, picture])
+
+
+def _finest_map(setup: Setup, grids: tuple[Grid, ...]) -> FeasibilityMap:
+    """The coarsest map is always finished. A finer one is dropped when the time is up."""
+    region = solve_map(setup, grids[0])
+    watch: Callable[[int], None] = partial(_require_time, time.monotonic() + _REFINING_SECONDS)
+    with suppress(TimeoutError):
+        for grid in grids[1:]:
+            region = solve_map(setup, grid, advance=watch)
+    return region
+
+
+def _require_time(deadline: float, _: int) -> None:
+    if time.monotonic() > deadline:
+        raise TimeoutError
+
+
+def _safe(region: FeasibilityMap, subject: str = "It") -> str:
+    safe, observed = int(region.efr.sum()), int((region.efr & ~region.proven).sum())
+    evidence = "" if not safe else " (proven)" if not observed else " (observed)"
+    unknown = f"; {region.unknown.sum():,} are unknown" * bool(region.unknown.any())
+    return f"{subject} is safe for ever from {share(safe, region.labels.size)} of the nodes{evidence}{unknown}."
+
+
+def _counts(region: FeasibilityMap) -> Table:
+    words = _LABELS | {Label.INFEASIBLE: "lost under any controller"} if hasattr(region, "safe_set") else _LABELS
+    rows = []
+    for label, meaning in words.items():
+        if count := region.counts[label]:
+            proven = int(region.proven[region.labels == label].sum())
+            evidence = ("", "") if label == Label.UNKNOWN else (f"{proven:,}", f"{count - proven:,}")
+            rows.append((meaning, f"{count:,}", share(count, region.labels.size), *evidence))
+    return Table(extent(region), ("label", "nodes", "share", "proven", "only observed"), rows, "counts")
+
+
+def _facet(normal: Any, limit: float, scale: Any, states: tuple[sp.Symbol, ...]) -> tuple[str, ...]:
+    used = abs(normal * scale) > 1e-9
+    unit = abs(normal[used][0])
+    *weights, bound = (sp.Rational(f"{value / unit:.6g}") for value in (*normal * used, limit * (abs(limit) > 1e-12)))
+    return formula(sp.Add(*(weight * x for weight, x in zip(weights, states, strict=True)))), "≤", formula(bound)
+
+
+def _worst(worst: Any) -> tuple[float, float]:
+    return (worst.error, worst.tolerance) if worst else (0.0, 0.0)
+
+
+def _lowering(report: Any) -> str:
+    return "" if report.order else f"{sum(report.proved)} of {len(report.proved)}"
