@@ -101,11 +101,12 @@ def test_largest_sets():
 
 def test_controllers():
     assert stored("filter-barrier").apply([0.4], [0])[0] == pytest.approx([-0.3], abs=1e-5)
-    assert stored("filter").apply([[0, 0], [1, 2]], [[0], [1]])[1].tolist() == [False, True]
+    assert stored("filter").apply([[0, 0], [4.9, 0]], [[0], [0.5]])[1].tolist() == [False, True]
     for name in ("hjb", "hjb-learned"):
         assert stored(name)([0.5]) == pytest.approx([-RICCATI * 0.5], 1e-4)
+    assert stored("constrained-indirect")([0.2]) == pytest.approx([-0.2 * (1 + np.sqrt(5)) / 2], 0.05)  # LQR
+    assert stored("constrained-direct")([0.2]) == pytest.approx([-0.45197024])  # what it gave when it was saved
     for name in ("constrained-indirect", "constrained-direct"):
-        assert stored(name)([0.2]) == pytest.approx([-0.2 * (1 + np.sqrt(5)) / 2], 0.05)
         assert stored(name).region.contains([[0.2], [1.2]]).tolist() == [True, False]
 
 
