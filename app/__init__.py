@@ -1,9 +1,14 @@
 """Map where a controller can be trusted. Each name is imported when it is first used."""
 
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from feasym._bridges.control_in import from_control as from_control
+    from feasym._bridges.control_out import to_control as to_control
+    from feasym._bridges.datasets import to_xarray as to_xarray
+    from feasym._bridges.gym import to_gymnasium as to_gymnasium
     from feasym._export import export as export
     from feasym._logs import read_log as read_log
     from feasym._mapping import feasibility_map as feasibility_map
@@ -75,6 +80,7 @@ _HOMES = {
     "equilibria": "solvers.core.analysis",
     "export": "_export",
     "feasibility_map": "_mapping",
+    "from_control": "_bridges.control_in",
     "from_lagrangian": "symbolic.mechanics",
     "from_mass_matrix": "symbolic.mechanics",
     "from_matrices": "symbolic.mechanics",
@@ -99,6 +105,9 @@ _HOMES = {
     "solve_consensus": "solvers.consensus.api",
     "solve_constrained": "solvers.constrained.api",
     "solve_hjb": "solvers.hjb.api",
+    "to_control": "_bridges.control_out",
+    "to_gymnasium": "_bridges.gym",
+    "to_xarray": "_bridges.datasets",
     "tune": "solvers.feasibility.largest.api",
 }
 __all__ = list(_HOMES)
@@ -113,3 +122,7 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return sorted({*globals(), *_HOMES})
+
+
+if "IPython" in sys.modules:
+    import_module("feasym._notebook").register(sys.modules["IPython"].get_ipython())

@@ -9,6 +9,7 @@ from feasym._files import atomic
 from feasym._kinds import handler
 from feasym._tables import write_csv
 from feasym.symbolic import model_file
+from feasym.symbolic.errors import ModelError, shorten
 from feasym.symbolic.plant import Plant
 from feasym.symbolic.problem import Problem
 
@@ -16,12 +17,23 @@ PICTURES = ("png", "svg", "pdf")
 
 
 def save(result: Any, path: str | PathLike[str], **plot_options: Any) -> Path:
-    """Write a problem's model file, or a result: a picture (.png, .svg, .pdf), a table (.csv), or else an archive."""
-    path = Path(path).expanduser()
-    suffix = path.suffix.lower().removeprefix(".")
+    """Write a problem's model file, or a result: a picture (.png, .svg, .pdf), a table (.csv), or else an archive.
+
+    A .mat file holds either, for MATLAB and Octave.
+    """
+    path, suffix = _located(path)
+    result = Problem(result) if isinstance(result, Plant) else result
+    if isinstance(result, Problem) and suffix in (*PICTURES, "csv", "npz"):
+        raise ModelError(f"{path.name}: a problem is saved as its model file; end the name in .toml, or in .mat.")
+    if not isinstance(result, Problem) and suffix == "toml":
+        raise ModelError(f"{path.name}: a model file holds only a problem; save result.problem, or end it in .npz.")
     with atomic(path) as file:
-        if isinstance(result, Plant | Problem):
-            file.write(model_file.dumps(result if isinstance(result, Problem) else Problem(result)).encode())
+        if suffix == "mat":
+            from feasym._bridges import matlab
+
+            matlab.write(result, file)
+        elif isinstance(result, Problem):
+            file.write(model_file.dumps(result).encode())
         elif suffix in PICTURES:
             from feasym._plot import write_picture
 
@@ -35,5 +47,14 @@ def save(result: Any, path: str | PathLike[str], **plot_options: Any) -> Path:
 
 def load_result(path: str | PathLike[str]) -> Any:
     """What `save` wrote to an archive or a model file. Reading runs no code from the file."""
-    path = Path(path).expanduser()
-    return model_file.read(path) if path.suffix.lower() == ".toml" else _archive.read(path)
+    path, suffix = _located(path)
+    if suffix in (*PICTURES, "csv", "mat"):
+        raise ModelError(f"{path.name}: a .{suffix} file is for other programs; give the result's .npz archive.")
+    return model_file.read(path) if suffix == "toml" else _archive.read(path)
+
+
+def _located(path: object) -> tuple[Path, str]:
+    if not isinstance(path, str | PathLike):
+        raise ModelError(f'path: got {shorten(repr(path))}, but it must be a file\'s name, such as "map.npz".')
+    found = Path(path).expanduser()
+    return found, found.suffix.lower().removeprefix(".")

@@ -3,12 +3,17 @@
 import csv
 import io
 from collections.abc import Iterable, Iterator
-from typing import Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
 
+from feasym.solvers.core.arrays import Floats
 from feasym.solvers.core.trajectory import Trajectory
 from feasym.solvers.feasibility.result import FeasibilityMap, Label
+from feasym.symbolic.plant import Plant
+
+if TYPE_CHECKING:
+    from feasym.solvers.consensus.result import ConsensusSolution, NetworkRun
 
 Columns = list[tuple[str, Any]]
 _ROWS_AT_ONCE = 65_536
@@ -26,26 +31,44 @@ def write_csv(blocks: Iterable[Columns], file: BinaryIO) -> None:
     text.detach()
 
 
+def own_name(name: str, plant: Plant) -> str:
+    """One of our names, kept apart from the model's. A log's time has the same two spellings."""
+    while name in {variable.name for variable in plant.states + plant.inputs}:
+        name = "time" if name == "t" else f"{name}_"
+    return name
+
+
 def map_columns(region: FeasibilityMap) -> Iterator[Columns]:
-    words = np.array([label.name.lower() for label in Label])
-    flags = {"ifr": region.ifr, **({"efr": region.efr} if region.closed_loop else {}), "proven": region.proven}
+    plant, words = region.problem.plant, np.array([label.name.lower() for label in Label])
+    names = ["ifr", *["efr"] * region.closed_loop, "proven", "lost_at"]
+    numbers = {own_name(name, plant): getattr(region, name).ravel() for name in names}
     for start in range(0, max(region.labels.size, 1), _ROWS_AT_ONCE):
         flat = np.arange(start, min(start + _ROWS_AT_ONCE, region.labels.size))
         yield [
-            *zip((state.name for state in region.problem.plant.states), region.columns(flat), strict=True),
-            ("label", words[region.labels.ravel()[flat]]),
-            *((name, flag.ravel()[flat].astype(int)) for name, flag in flags.items()),
-            ("lost_at", region.lost_at.ravel()[flat]),
+            *zip((state.name for state in plant.states), region.columns(flat), strict=True),
+            (own_name("label", plant), words[region.labels.ravel()[flat]]),
+            *((name, values[flat].astype(int)) for name, values in numbers.items()),
         ]
 
 
 def trajectory_columns(trajectory: Trajectory) -> Iterator[Columns]:
-    plant, samples = trajectory.problem.plant, len(trajectory.t)
+    plant, t = trajectory.problem.plant, trajectory.t
     for run, index in enumerate(np.ndindex(trajectory.x.shape[:-2])):
-        inputs = np.full((samples, len(plant.inputs)), None)
-        inputs[: trajectory.u.shape[-2]] = trajectory.u[index]
-        yield [
-            ("t", trajectory.t),
-            *zip((v.name for v in plant.states + plant.inputs), [*trajectory.x[index].T, *inputs.T], strict=True),
-            *([("run", np.full(samples, run))] if index else []),
-        ]
+        number = [(own_name("run", plant), np.full(len(t), run))] if index else []
+        yield [(own_name("t", plant), t), *_courses(plant, trajectory.x[index], trajectory.u[index]), *number]
+
+
+def network_columns(result: "ConsensusSolution | NetworkRun") -> Iterator[Columns]:
+    """One row for each agent and time. The leader is agent 0, and has no input."""
+    run: Any = getattr(result, "trajectory", result)
+    plant = run.problem.plant
+    for agent in range(run.x.shape[1]):
+        courses = _courses(plant, run.x[:, agent], run.u[:, agent - 1] if agent else run.u[:0, 0])
+        yield [(own_name("t", plant), run.t), (own_name("agent", plant), np.full(len(run.t), agent)), *courses]
+
+
+def _courses(plant: Plant, x: Floats, u: Floats) -> Columns:
+    """The cells of inputs past their last sample stay empty."""
+    inputs = np.full((len(x), len(plant.inputs)), None)
+    inputs[: len(u)] = u
+    return list(zip((variable.name for variable in plant.states + plant.inputs), [*x.T, *inputs.T], strict=True))

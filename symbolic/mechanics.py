@@ -17,14 +17,18 @@ from feasym.symbolic.expressions import expression
 from feasym.symbolic.plant import Plant
 from feasym.symbolic.variables import as_symbol
 
+STATE_WINDOW = (-1, 1)
+UNBOUNDED = (-sp.oo, sp.oo)
+
 
 def from_matrices(A: Any, B: Any, states: Any = None, inputs: Any = None, *, offset: Any = None, **more: Any) -> Plant:
     """f = A x + B u + offset. `states` and `inputs` map names to ranges, or list ranges for x1, x2, ... and u1, ..."""
-    a, b = _matrix(A, "A"), _matrix(B, "B")
-    c = sp.zeros(a.rows, 1) if offset is None else _matrix(offset, "offset")
+    a, b = _matrix(A, "A", more), _matrix(B, "B", more)
+    c = sp.zeros(a.rows, 1) if offset is None else _matrix(offset, "offset", more)
     if not a.is_square or b.rows != a.rows or c.shape != (a.rows, 1):
         raise ModelError(f"A is {a.shape}, B is {b.shape} and the offset {c.shape}; give (n, n), (n, m) and (n, 1).")
-    states, inputs = _named(states, "x", a.rows, (-1, 1)), _named(inputs, "u", b.cols, (-sp.oo, sp.oo))
+    states = named_ranges(states, sp.symbols(f"x1:{a.rows + 1}"), "states", STATE_WINDOW)
+    inputs = named_ranges(inputs, sp.symbols(f"u1:{b.cols + 1}"), "inputs", UNBOUNDED)
     rates = a * sp.Matrix(list(states)) + b * sp.Matrix(b.cols, 1, list(inputs)) + c
     return Plant(states, inputs, dict(zip(states, rates, strict=True)), **more)
 
@@ -32,8 +36,10 @@ def from_matrices(A: Any, B: Any, states: Any = None, inputs: Any = None, *, off
 def from_mass_matrix(mass: Any, forcing: Any, states: Table, inputs: Table | None = None, **more: Any) -> Plant:
     """M(q) dv/dt = forcing and dq/dt = v. `states` has the coordinates q, then their speeds v, each with its window."""
     coordinates, speeds = _halves(states)
-    full = sp.diag(sp.eye(len(speeds)), _matrix(mass, "mass"))
-    return _implicit(full, [*speeds, *_matrix(forcing, "forcing")], coordinates + speeds, states, inputs, more)
+    mass, forcing, n = _matrix(mass, "mass", more), _matrix(forcing, "forcing", more), len(speeds)
+    if mass.shape != (n, n) or len(forcing) != n:
+        raise ModelError(f"the mass matrix is {mass.shape} and the forcing {forcing.shape}; give {n, n} and {n, 1}.")
+    return _implicit(sp.diag(sp.eye(n), mass), [*speeds, *forcing], coordinates + speeds, states, inputs, more)
 
 
 def from_lagrangian(
@@ -42,18 +48,15 @@ def from_lagrangian(
     """d/dt ∂L/∂v - ∂L/∂q = forces. `forces` is a list, or maps coordinates to them; by default the inputs."""
     q, v = _halves(states)
     if isinstance(forces, Mapping):
-        named = {as_symbol(key): value for key, value in forces.items()}
-        if unknown := named.keys() - set(q):
-            raise ModelError(f"forces: {min(map(str, unknown))} is not a coordinate; use {', '.join(map(str, q))}.")
-        forces = [named.get(coordinate, 0) for coordinate in q]
-    acting = _matrix(([*map(as_symbol, inputs or ())] or [0] * len(q)) if forces is None else forces, "forces")
+        named = {as_symbol(key).name: value for key, value in forces.items()}
+        if unknown := named.keys() - {coordinate.name for coordinate in q}:
+            raise ModelError(f"forces: {min(unknown)} is not a coordinate; use {', '.join(map(str, q))}.")
+        forces = [named.get(coordinate.name, 0) for coordinate in q]
+    acting = _matrix(([*map(as_symbol, inputs or ())] or [0] * len(q)) if forces is None else forces, "forces", more)
     if len(acting) != len(q):
         raise ModelError(f"forces: there are {len(q)} coordinates and {len(acting)} forces; give one for each.")
     # The plant matches symbols by name and writes definitions out, so the derivatives must see both done.
-    declared = {
-        key: more[key] for key in ("parameters", "definitions", "disturbances", "signals", "tables") if key in more
-    }
-    frame = Plant(states, inputs, **declared)
+    frame = Plant(states, inputs, **more)
     with located("the Lagrangian"):
         value = [frame.expand(expression(lagrangian, frame.scope))]
     q, v = ([frame.scope.find(symbol.name) for symbol in half] for half in (q, v))
@@ -76,15 +79,16 @@ def from_mechanics(system: Any, states: Table, inputs: Table | None = None, **mo
         raise ModelError(
             "this needs a KanesMethod after kanes_equations(), or a LagrangesMethod after form_lagranges_equations()."
         ) from None
-    return _implicit(
-        _matrix(mass, "mass"), list(_matrix(forcing, "forcing")), [*map(as_symbol, variables)], states, inputs, more
-    )
+    mass, forcing = _matrix(mass, "mass", more), _matrix(forcing, "forcing", more)
+    return _implicit(mass, list(forcing), [*map(as_symbol, variables)], states, inputs, more)
 
 
 def _implicit(
     mass: sp.Matrix, forcing: list[Any], moving: list[sp.Symbol], states: Table, inputs: Any, more: dict[str, Any]
 ) -> Plant:
     """Solve mass · d(moving)/dt = forcing by elimination. Each step is a definition, so that nothing swells."""
+    if str(more.get("kind")).strip().casefold() == "discrete":
+        raise ModelError("kind: equations of motion give derivatives, not next states; give a step to sample them.")
     if not mass.is_square or mass.rows != len(forcing) or mass.rows < len(moving):
         raise ModelError("the mass matrix, the forcing and the states differ in size; give one row for each speed.")
     tables = [inputs, *(table for table in more.values() if isinstance(table, Mapping))]
@@ -142,7 +146,8 @@ def _halves(states: Table) -> tuple[list[sp.Symbol], list[sp.Symbol]]:
     return symbols[: len(keys) // 2], symbols[len(keys) // 2 :]
 
 
-def _matrix(given: Any, what: str) -> sp.Matrix:
+def _matrix(given: Any, what: str, more: Mapping[str, Any]) -> sp.Matrix:
+    tables = {str(name) for name in more.get("tables") or ()}
     with located(what):
         try:
             rows = given.tolist() if hasattr(given, "tolist") else given
@@ -150,19 +155,20 @@ def _matrix(given: Any, what: str) -> sp.Matrix:
                 row if isinstance(row, list | tuple) else [row]
                 for row in (rows if isinstance(rows, Sequence) else [rows])
             ]
-            return sp.Matrix([[static(sp.sympify(entry, strict=True)) for entry in row] for row in rows])
+            return sp.Matrix([[static(sp.sympify(entry, strict=True), tables) for entry in row] for row in rows])
         except (ValueError, TypeError):
             raise ModelError(
                 f"got {shorten(given)}, but it must be a matrix of numbers or SymPy expressions."
             ) from None
 
 
-def _named(given: Any, stem: str, count: int, default: tuple[Any, Any]) -> dict[sp.Symbol, Any]:
-    ranges = [default] * count if given is None else given
+def named_ranges(given: Any, symbols: Sequence[sp.Symbol], what: str, default: Any) -> dict[sp.Symbol, Any]:
+    """A range for each of `symbols`. A mapping brings its own names."""
+    ranges = [default] * len(symbols) if given is None else given
     if not isinstance(ranges, Collection):
-        raise ModelError(f"got {shorten(given)} for {stem}, but it must list ranges, or map names to them.")
-    if len(ranges) != count:
-        raise ModelError(f"got {len(ranges)} ranges for {stem}, but the matrices have {count}; give one each.")
+        raise ModelError(f"{what}: got {shorten(given)}, but it must list ranges, or map names to them.")
+    if len(ranges) != len(symbols):
+        raise ModelError(f"{what}: got {len(ranges)} ranges, but the matrices have {len(symbols)}; give one each.")
     if isinstance(ranges, Mapping):
         return {as_symbol(key): value for key, value in ranges.items()}
-    return dict(zip(sp.symbols(f"{stem}1:{count + 1}"), ranges, strict=True))
+    return dict(zip(symbols, ranges, strict=True))

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from concurrent.futures import Executor
 from contextlib import contextmanager
 
+from feasym._extras import require
 from feasym.symbolic.errors import ModelError, SolverError, shorten
 
 
@@ -12,12 +13,9 @@ def cluster(address: str | None) -> Iterator[Executor | None]:
     if address is None:
         yield None
         return
+    dask = require("distributed", "--scheduler")
     try:
-        from distributed import Client, KilledWorker
-    except ImportError:
-        raise ModelError("--scheduler needs Dask; install it with: pip install distributed") from None
-    try:
-        client = Client(address, timeout=10)
+        client = dask.Client(address, timeout=10)
     except (OSError, ValueError):
         raise ModelError(
             f'--scheduler: no Dask scheduler answers at "{shorten(address)}"; check the address.'
@@ -25,5 +23,5 @@ def cluster(address: str | None) -> Iterator[Executor | None]:
     with client:
         try:
             yield client.get_executor(pure=False)
-        except KilledWorker:
+        except dask.KilledWorker:
             raise SolverError("The cluster keeps losing workers. The same command finishes the rest.") from None

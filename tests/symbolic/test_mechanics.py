@@ -138,3 +138,25 @@ def test_a_step_too_deep_for_sympy_is_refused():
     plant = fs.Plant({"x": WINDOW}, {}, {"x": "-x - max(x, 0)"}, step=0.1, method="rk4", substeps=8)
     with pytest.raises(fs.ModelError, match="nests too deeply"):
         fs.discretize(plant)
+
+
+def test_a_lagrangian_takes_a_rate_limit_a_table_of_time_and_forces_by_name():
+    angle, speed, u = sp.symbols("angle speed u", real=True)
+    plant = fs.from_lagrangian(
+        speed**2,
+        {"angle": WINDOW, "speed": WINDOW},
+        {u: {"range": WINDOW, "rate": 0.1}},
+        {angle: u + sp.Function("push")(t)},
+        tables={"push": {"x": [0, 1], "y": [0, 4]}},
+        step=0.1,
+    )
+    assert [state.name for state in plant.states] == ["angle", "speed", "prev(u)"]
+    assert plant.f[1].subs({u: 1, t: sp.S.Half}) == sp.Rational(3, 2)
+
+
+def test_forms_that_would_give_another_plant_are_refused():
+    states = dict.fromkeys([x, v], WINDOW)
+    with pytest.raises(fs.ModelError, match=r"give \(1, 1\)"):
+        fs.from_mass_matrix(sp.eye(2), [v, force], states, INPUTS)
+    with pytest.raises(fs.ModelError, match="not next states"):
+        fs.from_mass_matrix([[1]], [force], states, INPUTS, kind="discrete")

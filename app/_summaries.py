@@ -1,0 +1,87 @@
+"""A problem or a result in a few lines of text, and its formulas as LaTeX."""
+
+from typing import Any
+
+import numpy as np
+
+from feasym._cli import map_summary, proofs
+from feasym.solvers.core.arrays import describe
+from feasym.solvers.core.trajectory import Trajectory
+from feasym.solvers.feasibility.result import FeasibilityMap
+from feasym.symbolic.mpc import MPC
+from feasym.symbolic.plant import Plant
+from feasym.symbolic.problem import Problem
+
+
+def summary(subject: Any) -> str:
+    match subject:
+        case Plant():
+            lines = _problem(Problem(subject))
+        case Problem():
+            lines = _problem(subject)
+        case FeasibilityMap() if subject.labels.size:
+            lines = map_summary.summarise([subject], [])[0]
+            lines += proofs.summary(subject)[0] if hasattr(subject, "certificates") else []
+        case Trajectory():
+            lines = _run(subject)
+        case _:
+            lines = [repr(subject), *([str(subject)] if str(subject) not in repr(subject) else [])]
+    return "\n".join(lines)
+
+
+def typeset(subject: Any) -> str:
+    """The formulas, or nothing."""
+    if isinstance(subject, MPC):
+        return f"$${_program(subject)}$$"
+    return subject._repr_latex_() if isinstance(subject, Plant | Problem) else ""
+
+
+def _problem(problem: Problem) -> list[str]:
+    plant = problem.plant
+    step = "" if plant.step is None else f", step {plant.dt:g}"
+    windows = (
+        f"{state.title} from {low:g} to {high:g}" + ", periodic" * state.periodic
+        for state, (low, high) in zip(plant.states, plant.window, strict=True)
+    )
+    return [
+        f"{problem.name or 'Plant'}: {plant.kind}{step}",
+        f"Window: {'; '.join(windows)}",
+        *([repr(problem.mpc)] if problem.mpc else []),
+    ]
+
+
+def _run(run: Trajectory) -> list[str]:
+    name, x = run.problem.name or "Run", run.problem.plant.x
+    if run.x.ndim > 2:
+        broken, stopped = (np.count_nonzero(steps >= 0) for steps in (run.violated_at, run.stopped_at))
+        return [f"{name}: {run.cost.size} runs to t = {run.t[-1]:g}; {broken} break a constraint, and {stopped} stop."]
+    return [
+        f"{name}: from {describe(x, run.x[0])}",
+        f"At t = {run.t[-1]:g}: {describe(x, run.x[-1])}, with a cost of {run.cost:.6g}.",
+        f"A constraint is broken at t = {run.t[run.violated_at]:g}."
+        if run.violated_at >= 0
+        else "No constraint is broken so far.",
+        *([f"The run {run.reason}."] if run.reason else []),
+    ]
+
+
+def _program(mpc: MPC) -> str:
+    """A key that is an expression of parameters shows as its letter."""
+
+    def shown(value: Any, letter: str) -> str:
+        return letter if isinstance(value, str) else f"{value:g}"
+
+    horizon, steps = shown(mpc.horizon, "N"), shown(mpc.steps, "n") if mpc.steps else shown(mpc.horizon, "N")
+    cost, each = rf"\sum_{{0 \le i < {horizon}}} \ell(x_i, u_i) + V_f(x_{{{horizon}}})", rf", \quad 1 \le i \le {steps}"
+    if mpc.form == "soft":
+        cost += " + " + shown(mpc.weight, "w") + r" \sum_i s_i"
+        row = rf"h(x_i) \le s_i, \quad s_i \ge 0{each}"
+    elif mpc.form == "barrier":
+        decay = "(1 - " + shown(mpc.rate, r"\lambda") + ")"
+        last = rf"h(x_{{{steps}}}) \le {decay}^{{{steps}}} \, h(x_0)"
+        row = last if mpc.rows == "last" else rf"h(x_i) \le {decay} \, h(x_{{i-1}}){each}"
+    else:
+        row = rf"h(x_i) \le 0{each}"
+    lines = [rf"\min_u \quad & {cost}", r"\text{with} \quad & x_{i+1} = F(x_i, u_i)", f"& {row}"]
+    lines += [rf"& x_{{{horizon}}} \in X_f"] * bool(mpc.terminal)
+    return r"\begin{aligned}" + r" \\ ".join(lines) + r"\end{aligned}"
