@@ -5,12 +5,12 @@ from functools import lru_cache
 import casadi as ca
 import numpy as np
 
-from feasym.solvers.core.arrays import Floats, Ints
+from feasym.solvers.core.arrays import Floats
 from feasym.solvers.core.between import REACH
 from feasym.solvers.core.loop import ClosedLoop
 from feasym.solvers.core.model import Kernel, Model
-from feasym.solvers.core.runs import Fate, Runs
-from feasym.solvers.core.trend import BLOCK, MINIMUM_STEPS, watch_trend
+from feasym.solvers.core.runs import Ends, Fate, Runs
+from feasym.solvers.core.trend import BLOCK, MINIMUM_STEPS, STEP_BUDGET, watch_trend
 
 
 @lru_cache(maxsize=16)
@@ -23,12 +23,11 @@ def _stride(model: Model) -> tuple[int, Kernel]:
     return length, model.kernel(ca.vertcat(*states[1:]), compiled=True)
 
 
-def survivors(loop: ClosedLoop, states: Floats, inputs: Floats) -> Ints:
-    """The columns that last the minimum of steps with their inputs held, clear of every constraint and not closing."""
+def coast(loop: ClosedLoop, states: Floats, inputs: Floats) -> Ends:
+    """The runs with their inputs held. Only those that stay clear of every constraint can survive."""
     model, runs = loop.model, Runs(states, inputs)
     length, stride = _stride(model)
-    runs.ends.fate[:] = Fate.UNDECIDED
-    for tick in range(BLOCK, MINIMUM_STEPS + 1, BLOCK):
+    for tick in range(BLOCK, STEP_BUDGET + 1, BLOCK):
         if not (count := runs.compress()):
             break
         path = np.empty((len(states), BLOCK + 1, count))
@@ -36,6 +35,7 @@ def survivors(loop: ClosedLoop, states: Floats, inputs: Floats) -> Ints:
         for step in range(0, BLOCK, length):
             ahead = stride(runs.x, runs.memory).reshape(length, len(states), count)
             path[:, step + 1 : step + 1 + length], runs.x = ahead.transpose(1, 0, 2), ahead[-1]
+        runs.step += BLOCK
         held = np.tile(runs.memory, BLOCK + 1) if not model.on_state.all() else runs.memory[:, 0]
         excess = model.excess(path.reshape(len(states), -1), held).reshape(-1, BLOCK + 1, count)
         # Clear by more than a step's reach, so that nothing breaks between the samples either.
@@ -43,5 +43,5 @@ def survivors(loop: ClosedLoop, states: Floats, inputs: Floats) -> Ints:
             reach = REACH * (np.abs(np.diff(path, axis=1)) / model.scales.state[:, None, None]).max(0)
             runs.end(~(excess[:, 1:].max(0, initial=-np.inf) + reach <= 0).all(0), Fate.UNDECIDED)
         if tick > MINIMUM_STEPS // 4:
-            watch_trend(runs, excess[:, 1:], tick)
-    return np.flatnonzero(runs.ends.fate == Fate.SURVIVED)
+            watch_trend(runs, model, excess[:, 1:], model.wrapped(path[:, ::5]), tick)
+    return runs.ends

@@ -26,6 +26,7 @@ class ClosedLoop:
     """`model` is the true plant. `foresee` tells what is certain about runs, given their states and memory.
 
     `coasting` gives each run's input, and whether the controller keeps to it while the constraints hold.
+    `kept` lists the limits that hold after any step for which the controller has a solution.
     If inputs are not `held`, the feedback acts at every instant, and the step is only the integrator's.
     """
 
@@ -37,6 +38,7 @@ class ClosedLoop:
     signals: Signals | None = None
     held: bool = True
     coasting: Callable[[Memory], tuple[Floats, Mask]] | None = None
+    kept: tuple[int, ...] = ()
 
     @cached_property
     def distance(self) -> Kernel | None:

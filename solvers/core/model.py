@@ -11,9 +11,10 @@ import numpy as np
 import sympy as sp
 
 from feasym.codegen.lowering import lower
-from feasym.solvers.core.arrays import Floats
+from feasym.solvers.core.arrays import Floats, Mask
 from feasym.solvers.core.substeps import accurate_substeps
 from feasym.solvers.core.tolerance import Scales
+from feasym.symbolic.algebra import symbols_in
 from feasym.symbolic.errors import ModelError
 from feasym.symbolic.problem import Problem
 from feasym.symbolic.rows import Limit, limits
@@ -39,7 +40,7 @@ class Model:
         self.nominal, self.window, self.bounds = plant.nominal, plant.window, plant.bounds
         self.limits = limits(plant, problem.constraints)
         self.on_state = np.array([not limit.has_input for limit in self.limits], bool)
-        self._periodic = [index for index, state in enumerate(plant.states) if state.periodic]
+        self.periodic = [index for index, state in enumerate(plant.states) if state.periodic]
         self._lowered: dict[tuple[sp.Basic, ...], ca.SX] = {}
         symbols = [*plant.x, *plant.u, *plant.w, *plant.p]
         self._bindings = dict(zip(symbols, ca.vertcat(self.x, self.u, self.w, self.p).elements(), strict=True))
@@ -95,6 +96,12 @@ class Model:
     @cached_property
     def h(self) -> ca.SX:
         return self.lower(limit.h for limit in self.limits)
+
+    @cached_property
+    def flat(self) -> Mask:
+        """Which limits are affine, and free of the angles that wrap round."""
+        angles = {self.plant.x[index] for index in self.periodic}
+        return np.array([self.plant.degree(row.h) <= 1 and not angles & symbols_in(row.h) for row in self.limits], bool)
 
     @cached_property
     def dt(self) -> float:
@@ -169,7 +176,7 @@ class Model:
 
     def wrapped(self, states: Floats) -> Floats:
         """The states with each periodic one brought into its window. Those inside stay as they are, to the bit."""
-        for index in self._periodic:
+        for index in self.periodic:
             low, high = self.window[index]
             with np.errstate(invalid="ignore"):
                 if (beyond := (states[index] < low) | (states[index] >= high)).any():

@@ -7,12 +7,12 @@ import numpy as np
 from feasym.solvers.core.arrays import Floats, fixed_uniform
 from feasym.solvers.core.attraction import SLOW, attracted
 from feasym.solvers.core.between import REACH
-from feasym.solvers.core.coasting import survivors
+from feasym.solvers.core.coasting import coast
 from feasym.solvers.core.controller import Action, Memory, Outlook, Status
 from feasym.solvers.core.loop import ClosedLoop
 from feasym.solvers.core.model import Kernel
 from feasym.solvers.core.runs import Ends, Fate, Runs
-from feasym.solvers.core.tolerance import EPSILON, TOLERANCE
+from feasym.solvers.core.tolerance import TOLERANCE
 from feasym.solvers.core.trend import MINIMUM_STEPS, STEP_BUDGET, watch_trend
 
 _REVIEW_PERIOD = 17  # a prime, so that reviews do not fall in step with a short cycle
@@ -70,7 +70,7 @@ def _run(loop: ClosedLoop, starts: Floats, closed_loop: bool, watch: Watch) -> E
         if last is not None:
             runs.end(runs.step >= last, Fate.LASTED)
         elif tick >= MINIMUM_STEPS // 4:
-            watch_trend(runs, excess[:, None], tick)
+            watch_trend(runs, model, excess[:, None], runs.x[:, None], tick)
     watch(len(runs.index))
     if loop.distance:
         runs.ends.fate[np.isin(runs.ends.fate, (Fate.FIXED_POINT, Fate.SURVIVED, Fate.LASTED))] = Fate.NOT_REACHED
@@ -124,7 +124,7 @@ def _review(runs: Runs, loop: ClosedLoop, before: Floats, remembered: Memory, ti
     scale = loop.model.scales.state[:, None]
     with np.errstate(invalid="ignore", over="ignore"):
         motion = (np.abs(runs.x - before) / scale).max(0)
-        at_rest = motion <= 16 * EPSILON * np.minimum((np.abs(before) / scale).max(0), 1e3)
+        at_rest = loop.model.scales.at_rest(motion, before)
     if not loop.controller.memoryless:
         at_rest &= (np.abs(runs.memory - remembered) <= 1e-12).all(0)
     runs.end(at_rest, Fate.FIXED_POINT)
@@ -135,9 +135,10 @@ def _review(runs: Runs, loop: ClosedLoop, before: Floats, remembered: Memory, ti
     if loop.coasting and not loop.goal and tick in _COASTING_REVIEWS:
         inputs, steady = loop.coasting(runs.memory)
         if len(tried := np.flatnonzero(steady & runs.open)):
-            lasting = tried[survivors(loop, runs.x[:, tried], inputs[:, tried])]
-            runs.step[lasting] += MINIMUM_STEPS
-            runs.end(np.isin(np.arange(len(motion)), lasting), Fate.SURVIVED)
+            coasted = coast(loop, runs.x[:, tried], inputs[:, tried])
+            lasting = coasted.fate == Fate.SURVIVED
+            runs.step[tried[lasting]] += coasted.step[lasting]
+            runs.end(np.isin(np.arange(len(motion)), tried[lasting]), Fate.SURVIVED)
     # Where the controller can prove a run endless, it gets the time to.
     if tick <= (MINIMUM_STEPS // 4 if loop.foresee else 0) or tick % _REVIEW_PERIOD:
         return

@@ -27,6 +27,7 @@ class Fate(IntEnum):
     REACHED = 12
     LASTED = 13
     NOT_REACHED = 14
+    STILL_ROAMING = 15
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,7 @@ class Runs:
         self.motion, self.probed = np.zeros(count), np.full(count, np.inf)
         self.x, self.memory = starts, memory
         self.trend: Floats | None = None
+        self.ground: Floats | None = None
 
     def end(self, which: Mask, fate: Fate) -> None:
         columns = np.flatnonzero(which & self.open)
@@ -73,5 +75,6 @@ class Runs:
             keep = np.flatnonzero(self.open)
             self.index, self.step, self.open = self.index[keep], self.step[keep], self.open[keep]
             self.x, self.memory = self.x.take(keep, 1), self.memory.take(keep, 1)
-            self.trend = None if self.trend is None else self.trend.take(keep, -1)
+            if self.trend is not None and self.ground is not None:
+                self.trend, self.ground = self.trend.take(keep, -1), self.ground.take(keep, -1)
         return len(self.index)

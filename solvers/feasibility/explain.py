@@ -22,6 +22,7 @@ from feasym.symbolic.plant import Plant
 
 _ENDINGS = {
     Fate.STILL_CLOSING: f"the run still closes on a constraint after its budget of {STEP_BUDGET} steps",
+    Fate.STILL_ROAMING: f"the run still drifts, to {{state}}, after its budget of {STEP_BUDGET} steps",
     Fate.ROUND_OFF: "the state lies on an unstable boundary, where round-off decides",
     Fate.FIXED_POINT: "the run comes to rest at {state}",
     Fate.INVARIANT: "by step {step} the run is in a set that it cannot leave",

@@ -21,7 +21,7 @@ from feasym.symbolic.errors import ModelError
 from feasym.symbolic.model_file import dumps, loads
 from feasym.symbolic.mpc import MPC
 from feasym.symbolic.problem import Problem, require_problem
-from feasym.symbolic.rows import virtual_rows
+from feasym.symbolic.rows import VirtualRows, virtual_rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,9 +85,9 @@ class Setup:
         if self.true is not None or not np.array_equal(np.asarray(self.disturbance), model.nominal):
             return loop
         # The plant is the one that the controller predicts with, so the controller can see ahead.
-        periodic = any(state.periodic for state in model.plant.states)
-        foresee = None if periodic else getattr(controller, "foresee", None)
-        return replace(loop, foresee=foresee, coasting=getattr(controller, "coasting", None))
+        foresee = None if model.periodic else getattr(controller, "foresee", None)
+        coasting = getattr(controller, "coasting", None)
+        return replace(loop, foresee=foresee, coasting=coasting, kept=_kept(model, controller))
 
     def in_steps(self) -> "Setup":
         """The setup as a map runs it: with an integration step, if the plant has no step of its own."""
@@ -144,6 +144,14 @@ def _built(given: Any, model: Model, varying: bool) -> Controller:
     if hasattr(given, "as_controller"):
         return given.as_controller(model)  # type: ignore[no-any-return]
     return function_policy(model, given) if callable(given) else FormulaPolicy(model, given)
+
+
+def _kept(model: Model, controller: Controller) -> tuple[int, ...]:
+    """The real limits on the state that an MPC imposes, as hard rows, on its next step."""
+    if not isinstance(virtual := getattr(controller, "virtual", None), VirtualRows):
+        return ()
+    imposed = {virtual.limits[row.limit] for row in virtual.rows if row.step == 1 and row.weight is None}
+    return tuple(index for index, limit in enumerate(model.limits) if limit in imposed and not limit.has_input)
 
 
 def _mpc(model: Model, mpc: MPC, varying: bool) -> Controller:

@@ -1,0 +1,89 @@
+"""A run may end early only when its future is known. Each case is checked against its closed form or a plain loop."""
+
+import numpy as np
+import pytest
+import sympy as sp
+from hypothesis import given
+from hypothesis import strategies as st
+
+import feasym as fs
+from feasym import Label
+from feasym.solvers.core.rollout import follow
+from feasym.solvers.core.runs import Fate
+from feasym.solvers.feasibility.setup import Setup
+
+x, y, z, u = sp.symbols("x y z u")
+
+
+def discrete(dynamics, constraints, **windows):
+    states = {symbol: windows.get(symbol.name, (-1, 1)) for symbol in dynamics}
+    return fs.Problem(fs.Plant(states, {u: (-1, 1)}, dynamics, kind="discrete"), u**2, constraints)
+
+
+def ends_of(problem, controller, *starts):
+    return follow(Setup.of(problem, controller).close(), np.array(starts, float).T)
+
+
+@pytest.mark.parametrize(
+    "gap", [(x - 0.02) ** 2 >= 0.002**2, "x <= 0.018 or x >= 0.022", sp.exp(-(((x - 0.02) / 0.002) ** 2)) <= sp.exp(-1)]
+)
+def test_a_thin_obstacle_on_the_way_to_an_equilibrium_is_hit(gap):
+    region = fs.feasibility_map(discrete({x: 0.98 * x + u}, [gap]), 0, grid=200)
+    assert np.array_equal(region.efr, region.axes[0] < 0.018)
+
+
+def test_a_thin_arc_across_the_seam_of_an_angle_is_hit():
+    angle = {"range": (-np.pi, np.pi), "periodic": True}
+    problem = discrete({x: x + 0.02 * sp.sin(-3.1 - x) + u}, ["abs(x) <= 3.135"], x=angle)
+    region = fs.feasibility_map(problem, 0, points=np.r_[np.linspace(2, 3.1, 40), -2][:, None])
+    assert region.efr.tolist() == [False] * 40 + [True]
+
+
+@pytest.mark.parametrize("speeds", [(0, 20), (15, 20)])
+def test_a_ball_thrown_up_comes_down_however_short_the_step(speeds):
+    plant = fs.Plant({z: (0, 1), y: speeds}, {u: (0, 1)}, {z: y, y: u - 10}, step=1e-3)
+    region = fs.feasibility_map(fs.Problem(plant, u**2, [z >= 0]), 0, grid=(2, 41))
+    height, speed = region.states.T
+    landing = (speed + np.sqrt(speed**2 + 20 * height)) / 10
+    assert np.array_equal(region.lost_at, np.floor(landing.T / 1e-3 + 1e-6) + 1)
+
+
+def test_a_bend_far_down_the_road_is_reached():
+    problem = discrete({x: x + 0.01 * sp.Max(y - 0.5, 0) + u, y: y + 5e-4}, ["abs(x) <= 1"])
+    assert (fs.feasibility_map(problem, 0, grid=3).labels == Label.INITIAL).all()
+
+
+def test_a_car_on_a_wide_circle_comes_back():
+    region = fs.feasibility_map(fs.load("dubins"), 0.005, points=[[1.5, 0, 0]])
+    assert region.lost_at[0] > 12_000
+
+
+@given(st.floats(-3.5, -2), st.floats(0, 6.28))
+def test_no_swing_towards_a_wall_is_too_slow_to_see(exponent, phase):
+    turn = 10**exponent
+    loop = Setup.of(SWING, 0).close()
+    ends = follow(loop, np.array([[0.8 * np.cos(phase)], [0.8 * np.sin(phase)], [turn]]))
+    assert ends.fate[0] == Fate.VIOLATED
+
+
+SWING = discrete({x: sp.cos(z) * x - sp.sin(z) * y, y: sp.sin(z) * x + sp.cos(z) * y, z: z + u}, [x <= 0.7])
+
+
+def test_a_line_of_equilibria_ends_runs_early_but_a_slow_drift_along_it_does_not():
+    def problem(drift):
+        return discrete({x: 0.97 * x + u, y: y + 0.03 * x**2 + drift}, ["abs(y) <= 1"])
+
+    ends = ends_of(problem(0), 0, [1, 0], [1, 0.49], [1, 0.4925])  # y gains 0.03 / (1 - 0.97²) = 0.50761
+    assert ends.fate.tolist() == [Fate.ATTRACTED, Fate.ATTRACTED, Fate.VIOLATED]
+    assert ends.step[0] < 300
+    for drift in (1e-9, 1e-6 * y, 1e-6 * sp.Max(y - 0.507, 0)):
+        assert ends_of(problem(drift), 0, [1, 0]).fate[0] == Fate.STILL_CLOSING
+
+
+def test_a_run_that_settles_on_a_constraint_of_its_mpc_ends_early():
+    problem = fs.load("cruise_control")
+    ends = ends_of(problem, None, [100, 20])
+    assert (ends.fate[0], ends.step[0] < 130) == (Fate.ATTRACTED, True)
+    run = fs.simulate(problem, None, [100, 20], 100)
+    assert run.violated_at == -1
+    assert run.x[-1] == pytest.approx([1.8 * 14, 14])
