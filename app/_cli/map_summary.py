@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from feasym._cli.output import table
 from feasym.solvers.core.arrays import Floats, describe
 from feasym.solvers.feasibility.result import FeasibilityMap, Label
@@ -17,7 +19,7 @@ if TYPE_CHECKING:
 _NOTES = {
     "observed": "endless labels are observed, not proven.",
     "clipped": "runs asked for inputs beyond the bounds, which were cut to them.",
-    "between": "endless runs break a constraint between two samples; --between constrains those instants too.",
+    "between": "endless runs break a constraint between two samples; the more instants --between constrains, the less.",
 }
 
 
@@ -70,6 +72,7 @@ def summarise(regions: Sequence[FeasibilityMap], asked: Sequence[Floats]) -> tup
             f"The {key.upper()} fills {Share(*share)} of the window (95% interval)."
             for key, share in facts["shares"].items()
         ]
+        notes += [f"One of the unknown: {facts['an_unknown']}"] if facts["an_unknown"] else []
         notes += facts["explanations"]
         lines += [f"{facts['controller']}: {note}" if len(maps) > 1 else note for note in notes]
     constraints = {constraint.name: constraint.text() for constraint in problem.constraints}
@@ -96,13 +99,14 @@ def tuned(tuning: "Tuning", share: float) -> tuple[list[str], dict[str, Any]]:
 
 
 def _facts(region: FeasibilityMap, asked: Sequence[Floats]) -> dict[str, Any]:
-    counts = region.counts
+    counts, unknown = region.counts, np.flatnonzero(region.unknown)
     return {
         "controller": region.caption,
         "nodes": region.labels.size,
         "ifr": int(region.ifr.sum()),
         "efr": counts[Label.ENDLESS] if region.closed_loop else None,
         "unknown": counts[Label.UNKNOWN],
+        "an_unknown": str(region.explain(region.columns(unknown[:1])[:, 0])) if len(unknown) else None,
         "observed": int(((region.labels == Label.ENDLESS) & ~region.proven).sum()),
         "clipped": int(region.clipped.sum()),
         "between": 0 if region.between is None else int((region.between & (region.labels == Label.ENDLESS)).sum()),

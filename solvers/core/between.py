@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import lru_cache
 
 import casadi as ca
 import numpy as np
@@ -14,15 +15,21 @@ INSTANTS = 15
 REACH = 4  # a scaled row is taken to change by at most this many times the scaled state
 
 
-def between_check(model: Model) -> Callable[[Floats, Floats, Floats], Mask] | None:
-    """A test of steps from (x, u, w), at evenly spaced instants. None where the samples tell all."""
-    plant, on_state = model.plant, [limit for limit in model.limits if not limit.has_input]
-    straight = plant.degree(*(limit.h for limit in on_state)) <= 1
-    if plant.kind != "continuous" or not on_state or (straight and model.sampling == ("euler", 1)):
-        return None
+@lru_cache(maxsize=16)
+def can_break_between(model: Model) -> bool:
+    """False where the samples tell all."""
+    if model.plant.kind != "continuous" or not model.on_state.any():
+        return False
+    return not (model.sampling == ("euler", 1) and model.flat[model.on_state].all())
+
+
+@lru_cache(maxsize=16)
+def between_check(model: Model) -> Callable[[Floats, Floats, Floats], Mask]:
+    """A test of steps from (x, u, w), at evenly spaced instants."""
+    on_state = [limit for limit in model.limits if not limit.has_input]
     instants = [replace(limit, instant=j / (INSTANTS + 1)) for j in range(1, INSTANTS + 1) for limit in on_state]
     rows = model.lower_limits(instants) / ca.DM(np.tile(model.limit_scales[model.on_state], INSTANTS))
-    if not (straight and plant.is_linear):
+    if not (model.flat[model.on_state].all() and model.plant.is_linear):
         kernel = model.kernel(rows, compiled=True)
         return lambda x, u, w: np.asarray((kernel(x, u, w) > ACCURACY).any(0))
 

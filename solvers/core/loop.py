@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from feasym.solvers.core.arrays import Floats, Ints, Mask, as_columns
-from feasym.solvers.core.between import between_check
+from feasym.solvers.core.between import REACH, between_check, can_break_between
 from feasym.solvers.core.controller import Action, Controller, Memory, Outlook, Status
 from feasym.solvers.core.goal import Goal
 from feasym.solvers.core.model import Kernel, Model
@@ -45,9 +45,18 @@ class ClosedLoop:
         """The scaled rows of the goal's target."""
         return self.model.kernel(self.goal.distance(self.model)) if self.goal.target else None
 
-    @cached_property
-    def breaks_between(self) -> Callable[[Floats, Floats, Floats], Mask] | None:
-        return between_check(self.model) if self.held else None
+    def broken_between(self, steps: tuple[Floats, Floats, Floats], after: Floats, excess: Floats, which: Mask) -> Ints:
+        """Those of the steps (x, u, w) that break a constraint between their samples. `excess` is at their ends.
+
+        Only the steps that went near enough to a constraint, or far enough, are looked into.
+        """
+        if not (self.held and can_break_between(self.model)):
+            return np.empty(0, np.intp)
+        with np.errstate(invalid="ignore", over="ignore"):
+            reach = REACH * (np.abs(after - steps[0]) / self.model.scales.state[:, None]).max(0)
+            if not len(near := np.flatnonzero((excess.max(0) + reach > 0) & which)):
+                return near
+            return near[between_check(self.model)(*(part.take(near, 1) if part.ndim == 2 else part for part in steps))]
 
     def look_ahead(self, time: float) -> None:
         """Show the controller the signals from this time on."""

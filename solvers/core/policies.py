@@ -49,6 +49,8 @@ class Policy:
 def formulas(given: Any, plant: Plant) -> tuple[sp.Expr, ...]:
     """One expression of the states for each input."""
     with located("policy"):
+        if isinstance(given, np.ndarray) and given.ndim > 1 and given.size > len(plant.inputs):
+            raise ModelError("got a matrix; for a gain K, give the function lambda x: -x @ K.T.")
         values = list(given) if isinstance(given, list | tuple | sp.MatrixBase | np.ndarray) else [given]
         if len(values) != len(plant.inputs):
             raise ModelError(
@@ -76,7 +78,11 @@ class FormulaPolicy(Policy):
 
 def function_policy(model: Model, function: Callable[[Floats], Any]) -> Policy:
     def law(states: Floats) -> Floats:
-        # A copy, since the user's function may write to its argument.
-        return as_columns(function(states.T.copy()), len(model.bounds), states.shape[1], "the controller")
+        try:
+            inputs = function(states.T.copy())  # a copy, since the user's function may write to its argument
+        except (ValueError, IndexError, TypeError) as error:
+            error.add_note(f"A controller gets a batch, here of shape {states.T.shape}: write x[:, 0] or x @ K.T.")
+            raise
+        return as_columns(inputs, len(model.bounds), states.shape[1], "the controller")
 
     return Policy(law)

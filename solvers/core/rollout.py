@@ -6,7 +6,6 @@ import numpy as np
 
 from feasym.solvers.core.arrays import Floats, fixed_uniform
 from feasym.solvers.core.attraction import SLOW, attracted
-from feasym.solvers.core.between import REACH
 from feasym.solvers.core.coasting import coast
 from feasym.solvers.core.controller import Action, Memory, Outlook, Status
 from feasym.solvers.core.loop import ClosedLoop
@@ -61,7 +60,10 @@ def _run(loop: ClosedLoop, starts: Floats, closed_loop: bool, watch: Watch) -> E
         excess = model.excess(runs.x, action.inputs, w, t)
         on_state = excess if model.on_state.all() else excess[model.on_state]
         _judge(runs, on_state)
-        _check_between(runs, loop, (before, action.inputs, w), on_state)
+        unmarked = runs.open & ~runs.ends.between[runs.index]
+        runs.ends.between[runs.index[loop.broken_between((before, action.inputs, w), runs.x, on_state, unmarked)]] = (
+            True
+        )
         if loop.distance:
             excess = np.vstack([excess, -_arrive(runs, loop.distance)])  # closing on the target is a trend too
 
@@ -98,18 +100,6 @@ def _arrive(runs: Runs, distance: Kernel) -> Floats:
     rows = distance(runs.x)
     runs.end(np.asarray((rows <= TOLERANCE).all(0)), Fate.REACHED)
     return rows
-
-
-def _check_between(runs: Runs, loop: ClosedLoop, step: tuple[Floats, Floats, Floats], excess: Floats) -> None:
-    """Look inside the steps that went near enough to a constraint, or far enough, to have broken it."""
-    if loop.breaks_between is None:
-        return
-    with np.errstate(invalid="ignore", over="ignore"):
-        reach = REACH * (np.abs(runs.x - step[0]) / loop.model.scales.state[:, None]).max(0)
-        near = np.flatnonzero((excess.max(0) + reach > 0) & runs.open & ~runs.ends.between[runs.index])
-        if len(near):
-            x, u, w = (part.take(near, 1) if part.ndim == 2 else part for part in step)
-            runs.ends.between[runs.index[near]] = loop.breaks_between(x, u, w)
 
 
 def _judge(runs: Runs, excess: Floats) -> None:

@@ -1,11 +1,11 @@
 """Closed-loop runs, recorded step by step."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from feasym.solvers.core.arrays import Floats
+from feasym.solvers.core.arrays import Floats, Ints
 from feasym.solvers.core.controller import Action, Status
 from feasym.solvers.core.goal import steps_in
 from feasym.solvers.core.loop import ClosedLoop
@@ -27,6 +27,8 @@ class Trajectory:
     violated_at: the first step at which a constraint is broken; else -1.
     clipped: whether an input beyond its bounds was cut to them.
     reason: why the first stopped run stopped.
+    between_at: the first step inside which a constraint is broken, though at neither end; else -1. Runs with
+        signals, the time or a varying disturbance are not looked into.
     """
 
     problem: Problem
@@ -38,6 +40,7 @@ class Trajectory:
     violated_at: Any = -1
     clipped: Any = False
     reason: str = ""
+    between_at: Any = field(default=-1, kw_only=True)
 
     def __repr__(self) -> str:
         ending = f", {self.reason}" if self.reason else ""
@@ -108,6 +111,20 @@ def run_sampled(loop: ClosedLoop, starts: Floats, duration: float) -> Record:
         if not len(alive):
             break
     return record
+
+
+def first_between(loop: ClosedLoop, record: Record) -> Ints:
+    """Each run's first step that keeps the constraints at both ends and breaks one on the way; else -1."""
+    model, (count, steps, _) = loop.model, record.u.shape
+    broken = np.zeros(count * steps, bool)
+    if steps < len(record.t) and loop.autonomous and model.timeless:
+        x, u, after = (a.reshape(count * steps, a.shape[2]).T for a in (record.x[:, :-1], record.u, record.x[:, 1:]))
+        w = np.asarray(loop.disturbance)
+        before, excess = (model.excess(states, u, w)[model.on_state] for states in (x, after))
+        kept = np.asarray((np.maximum(before, excess) <= TOLERANCE).all(0))
+        broken[loop.broken_between((x, u, w), after, excess, kept)] = True
+    first = np.column_stack([broken.reshape(count, steps), np.ones(count, bool)]).argmax(1)
+    return np.where(first < steps, first, -1)
 
 
 def _actions(loop: ClosedLoop, states: Floats, times: Floats) -> Action:

@@ -16,7 +16,7 @@ from feasym.solvers.core.tolerance import TOLERANCE
 from feasym.solvers.core.trajectory import Trajectory, run_sampled
 from feasym.solvers.core.trend import MINIMUM_STEPS, STEP_BUDGET
 from feasym.solvers.feasibility.labelling import label
-from feasym.solvers.feasibility.obstacle import find_obstacle, why_no_input
+from feasym.solvers.feasibility.obstacle import find_obstacle, why_stopped
 from feasym.solvers.feasibility.result import FeasibilityMap, Label
 from feasym.symbolic.plant import Plant
 
@@ -65,7 +65,9 @@ def explain(region: FeasibilityMap, given: Any) -> Explanation:
         if fate == Fate.VIOLATED:
             reason = _violation(loop, last, step, facts)
         else:
-            reason = why_no_input(loop.controller, last, Status[fate.name])
+            if not np.isfinite(last).all() and step <= STEP_BUDGET:
+                step, last = step - 1, run_sampled(loop, state, (step - 1) * loop.model.dt).x[0, -1]
+            reason = why_stopped(loop, last, Status[fate.name], step)
             if fate <= Fate.INFEASIBLE and (obstacle := find_obstacle(loop.controller, last)):
                 facts |= {"constraint": obstacle.limit.name, "predicted_step": obstacle.step, "excess": obstacle.excess}
         if step or labelled.ifr[0]:

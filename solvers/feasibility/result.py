@@ -8,6 +8,7 @@ import numpy as np
 
 from feasym.solvers.core.arrays import Floats, Ints, Mask
 from feasym.solvers.core.grid import Grid
+from feasym.solvers.core.memories import completed
 from feasym.solvers.feasibility.setup import Setup
 from feasym.symbolic.errors import ModelError
 from feasym.symbolic.problem import Problem
@@ -101,6 +102,13 @@ class FeasibilityMap:
     def columns(self, flat: Ints) -> Floats:
         """The states with these flat indices, one a column."""
         return self.grid.states(flat) if self.grid else np.asarray(self.points)[flat].T
+
+    def contains(self, states: Any) -> Mask:
+        """Whether each state is in the EFR. It need not be a node: the closed loop is run from it."""
+        from feasym.solvers.feasibility.mapping import solve_map
+
+        given = completed(states, self.problem, "states")
+        return solve_map(self.setup, given.reshape(-1, given.shape[-1])).efr.reshape(given.shape[:-1])
 
     def explain(self, state: Any) -> "Explanation":
         """Why a state has its label. It need not be a node; on a slice the free states are enough."""

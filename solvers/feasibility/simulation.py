@@ -8,8 +8,8 @@ import numpy as np
 from feasym.solvers.core.arrays import describe
 from feasym.solvers.core.controller import Status
 from feasym.solvers.core.memories import completed
-from feasym.solvers.core.trajectory import Trajectory, run_continuous, run_sampled
-from feasym.solvers.feasibility.obstacle import why_no_input
+from feasym.solvers.core.trajectory import Trajectory, first_between, run_continuous, run_sampled
+from feasym.solvers.feasibility.obstacle import why_stopped
 from feasym.solvers.feasibility.setup import Setup
 from feasym.symbolic.errors import ModelError, SolverError, choice, located
 from feasym.symbolic.problem import Problem
@@ -55,9 +55,8 @@ def simulate(
     if len(stopped := np.flatnonzero(record.stopped_at >= 0)):
         step, status = record.stopped_at[stopped[0]], Status(record.status[stopped[0]])
         state, samples = record.x[stopped[0], step], samples if batch else step + 1
-        reason = (
-            f"stopped at step {step} (t = {record.t[step]:g}, {describe(problem.plant.x, state)}): "
-            + why_no_input(loop.controller, state, status)
+        reason = f"stopped at step {step} (t = {record.t[step]:g}, {describe(problem.plant.x, state)}): " + why_stopped(
+            loop, state, status, step
         )
 
     def shaped(array: Any) -> Any:
@@ -68,7 +67,8 @@ def simulate(
     cost = record.cost * (loop.model.dt if held and getattr(controller, "integrates_cost", False) else 1.0)
     summary = shaped(cost), shaped(record.stopped_at), shaped(record.violated_at), shaped(record.clipped)
     x, u = shaped(record.x[:, :samples]), shaped(record.u[:, : samples - held])
-    trajectory = Trajectory(setup.true or problem, record.t[:samples], x, u, *summary, reason)
+    between_at = shaped(first_between(loop, record))
+    trajectory = Trajectory(setup.true or problem, record.t[:samples], x, u, *summary, reason, between_at=between_at)
     if reason and on_failure == "raise":
         raise SolverError(f"{f'{len(stopped)} runs stopped; the first' if batch else 'The run'} {reason}.", trajectory)
     return trajectory

@@ -66,3 +66,31 @@ def test_the_controller_in_a_users_loop():
 def test_a_bad_state_is_refused(state):
     with pytest.raises(fs.ModelError, match="state"):
         fs.controller(fs.load("braking"))(state)
+
+
+def test_a_run_says_where_it_steps_over_a_wall():
+    plant = fs.Plant({"x": (0, 1)}, {"u": (0, 2)}, {"x": "u"}, step=0.1)
+    problem = fs.Problem(plant, constraints=["x <= 0.45 or x >= 0.55"])
+    run = fs.simulate(problem, 2, [[0], [0.6], [0.1]], 1)
+    assert (run.between_at.tolist(), run.violated_at.tolist()) == ([2, -1, -1], [-1, -1, 2])
+
+
+def test_a_step_that_leaves_the_domain_of_a_root_is_named():
+    tank = fs.Problem(fs.Plant({"h": (0, 1)}, {"q": (0, 1)}, {"h": "q - sqrt(h)"}, step=0.3, method="euler"))
+    with pytest.raises(fs.SolverError, match=r"step 1 .*h = -0.02\): the next h is not a number"):
+        fs.simulate(tank, 0, [0.04], 3)
+    assert "step 1 (h = -0.02) the next h is not" in str(fs.feasibility_map(tank, 0, grid=2).explain([0.04]))
+
+
+def test_a_map_tells_of_states_between_its_nodes():
+    region = fs.feasibility_map(fs.load("braking"), -10, grid=2)
+    assert region.contains([[[5.5, 10], [5.49, 10]]]).tolist() == [[True, False]]
+    assert region.contains([5.5, 10]).shape == ()
+
+
+def test_a_gain_for_one_state_gets_a_hint():
+    gain, braking = np.ones((1, 2)), fs.load("braking")
+    with pytest.raises(ValueError, match=r"x @ K\.T"):
+        fs.simulate(braking, lambda x: -gain @ x, [5, 1], 1)
+    with pytest.raises(fs.ModelError, match=r"x @ K\.T"):
+        fs.simulate(braking, gain, [5, 1], 1)

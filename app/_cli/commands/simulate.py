@@ -76,10 +76,11 @@ def command(
         f"At t = {run.t[-1]:g}: {describe(problem.plant.x, run.x[-1])}, with a cost of {run.cost:.6g}.",
         f"A constraint is broken at t = {run.t[run.violated_at]:g}."
         if run.violated_at >= 0
-        else "No constraint is broken so far.",
+        else "No constraint is broken at a sample.",
+        *([f"One is broken between samples, just after t = {run.t[run.between_at]:g}."] if run.between_at >= 0 else []),
         *(["Inputs beyond the bounds were cut to them."] if run.clipped else []),
     ]
-    facts = {key: getattr(run, key) for key in ("cost", "stopped_at", "violated_at", "clipped", "reason")}
+    facts = {key: getattr(run, key) for key in ("cost", "stopped_at", "violated_at", "between_at", "clipped", "reason")}
     report(as_json, lines, {"model": problem.name, "time": run.t[-1], "state": run.x[-1]} | facts, files)
     if run.reason:
         raise SolverError(f"The run {run.reason}.")
