@@ -3,7 +3,6 @@
 import dataclasses
 import json
 import zipfile
-import zlib
 from collections.abc import Mapping
 from enum import Enum
 from importlib import import_module
@@ -14,8 +13,9 @@ import numpy as np
 import sympy as sp
 
 from feasym._kinds import kind_name, kinds, resolve
+from feasym._npz import DamagedError, read_arrays
 from feasym.symbolic import model_file
-from feasym.symbolic.algebra import symbols_in
+from feasym.symbolic.algebra import symbols_in, tables_in
 from feasym.symbolic.errors import ModelError, located, shorten
 from feasym.symbolic.parsing import Scope, parse
 from feasym.symbolic.printing import to_text
@@ -39,19 +39,21 @@ def write(result: object, file: BinaryIO) -> None:
 def read(path: Path) -> Any:
     with located(path.name):
         try:
-            with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as entries:
-                meta = json.loads(str(entries["meta"]))
-                if meta["format"] > FORMAT:
-                    raise ModelError(
-                        f"it has format {meta['format']}, and this feasym reads up to {FORMAT}; upgrade feasym."
-                    )
-                return _decode(meta["result"], entries)
-        except ModelError:
-            raise
+            entries = read_arrays(path)
+            meta = json.loads(str(entries["meta"]))
+            if meta["format"] > FORMAT:
+                raise ModelError(
+                    f"it has format {meta['format']}, and this feasym reads up to {FORMAT}; upgrade feasym."
+                )
+            if kind_name(result := _decode(meta["result"], entries)) is None:
+                raise DamagedError
+            return result
         except OSError as error:
             raise ModelError(f"cannot read it ({error.strerror}); give the path of a saved result.") from None
-        except (ValueError, LookupError, TypeError, EOFError, RecursionError, zipfile.BadZipFile, zlib.error):
-            raise ModelError("it is cut off, or is not a result that feasym saved; make it again.") from None
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+            if type(error) is ModelError:
+                raise
+            raise ModelError("it is cut off or damaged, or is not a result that feasym saved; make it again.") from None
 
 
 def _encode(value: Any, name: str, entries: dict[str, Any]) -> Any:
@@ -71,7 +73,8 @@ def _encode(value: Any, name: str, entries: dict[str, Any]) -> Any:
         entries[name] = text
         return {"model": name}
     if isinstance(value, sp.Expr):
-        return {"expression": to_text(value), "symbols": sorted(symbol.name for symbol in symbols_in(value))}
+        tables = {"tables": sorted(called)} if (called := tables_in(value)) else {}
+        return {"expression": to_text(value), "symbols": sorted(symbol.name for symbol in symbols_in(value))} | tables
     if isinstance(value, list | tuple):
         return [inner(index, item) for index, item in enumerate(value)]
     if isinstance(value, Mapping):
@@ -93,11 +96,22 @@ def _decode(value: Any, entries: Mapping[str, Any]) -> Any:
         case {"model": name}:
             return model_file.loads(str(entries[name]))
         case {"expression": text, "symbols": names}:
-            return parse(text, Scope.of(map(sp.Symbol, names)))
+            return parse(text, Scope.of(map(sp.Symbol, names), tables=value.get("tables", ())))
         case {"mapping": dict(items)}:
             return {key: _decode(item, entries) for key, item in items.items()}
         case {"kind": kind, "fields": dict(fields)}:
-            if kind not in kinds():
-                raise ModelError(f'it holds a "{shorten(kind)}", which this feasym does not know; upgrade feasym.')
-            return resolve(kinds()[kind].home)(**{key: _decode(item, entries) for key, item in fields.items()})
+            home = _home(kind, fields)
+            return home(**{key: _decode(item, entries) for key, item in fields.items()})
+        case dict():
+            raise DamagedError
     return value
+
+
+def _home(kind: str, fields: Mapping[str, Any]) -> Any:
+    """The class of a saved kind. A later version may have added the kind, or a field of it."""
+    if kind not in kinds():
+        raise ModelError(f'it holds a "{shorten(kind)}", which this feasym does not know; upgrade feasym.')
+    home = resolve(kinds()[kind].home)
+    if unknown := fields.keys() - {field.name for field in dataclasses.fields(home)}:
+        raise ModelError(f'its {kind} has "{shorten(min(unknown))}", which this feasym does not know; upgrade feasym.')
+    return home

@@ -2,7 +2,6 @@
 
 import shutil
 import time
-import zipfile
 from contextlib import suppress
 from pathlib import Path
 from types import TracebackType
@@ -11,6 +10,7 @@ import numpy as np
 
 from feasym import __version__
 from feasym._files import atomic
+from feasym._npz import read_arrays
 from feasym.solvers.feasibility.chunks import MapJob
 from feasym.solvers.feasibility.labelling import Labelled
 
@@ -31,12 +31,8 @@ class Checkpoints:
         if job.size and any(self.folder.glob(f"{_PREFIX}*")):
             for chunk in range(job.chunks):
                 # A missing or damaged chunk is labelled again.
-                with (
-                    suppress(OSError, ValueError, TypeError, zipfile.BadZipFile),
-                    self._path(job, chunk).open("rb") as file,
-                    np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays,
-                ):
-                    found[chunk] = Labelled(**arrays)
+                with suppress(OSError, ValueError, TypeError):
+                    found[chunk] = Labelled(**read_arrays(self._path(job, chunk)))
         return found
 
     def keep(self, job: MapJob, chunk: int, part: Labelled) -> None:

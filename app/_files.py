@@ -16,6 +16,8 @@ def atomic(path: Path) -> Iterator[BinaryIO]:
     target = Path(os.path.realpath(path))
     draft = target.with_name(f".{secrets.token_hex(6)}.part")
     try:
+        if target.exists() and not target.is_file():
+            raise ModelError(f"{path}: it is a folder or a device; give the name of a file.")
         target.parent.mkdir(parents=True, exist_ok=True)
         with draft.open("xb") as file:
             yield file

@@ -1,5 +1,6 @@
 """The built-in model files."""
 
+from contextlib import suppress
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -19,14 +20,19 @@ def locate(model: str | PathLike[str]) -> Path:
     """The file that a path or a built-in name stands for. A file of the user's wins."""
     if not isinstance(model, str | PathLike):
         raise ModelError(f"got {shorten(repr(model))}, but a model is a built-in name or the path of a file.")
-    path, known = Path(model).expanduser(), built_in()
-    if path.is_file():
-        return path
-    name = str(model).casefold().replace("-", "_")
+    nearby: list[str] = []
+    with suppress(OSError, ValueError, RuntimeError):  # text that cannot be a path at all
+        path = Path(model).expanduser()
+        if path.is_file():
+            return path
+        nearby = [str(other) for other in path.parent.glob("*.toml")]
+    name, known = str(model).casefold().replace("-", "_"), built_in()
     if name in known:
         return known[name]
-    hint = suggestion(name, [*known, *(str(other) for other in path.parent.glob("*.toml"))])
-    raise ModelError(f'"{model}" is neither a file nor a built-in model{hint}; "feasym models" lists those.')
+    hint = suggestion(name, [*known, *nearby])
+    raise ModelError(
+        f'"{shorten(model, 200)}" is neither a file nor a built-in model{hint}; "feasym models" lists those.'
+    )
 
 
 def load(model: str | PathLike[str], /, **parameters: "Expression") -> "Problem":

@@ -1,7 +1,8 @@
 """Small operations on SymPy expressions whose symbols are all real."""
 
 import math
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+import sys
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import sympy as sp
@@ -12,18 +13,18 @@ from feasym.symbolic.errors import ModelError, shorten
 TIME = sp.Symbol("t")
 # An exact power such as 12**(123456789/10**9) makes SymPy build enormous integers.
 LARGEST_EXACT_ROOT = 100
-LARGEST_EXACT_BITS = 20_000
+LARGEST_EXACT_BITS = 14_000  # Python refuses to print a much longer integer
 
 
-def nodes(expressions: Iterable[sp.Basic]) -> Iterator[sp.Basic]:
-    """Each distinct sub-expression once, children first. Shared branches are not walked again."""
+def nodes(expressions: Iterable[sp.Basic], known: Container[sp.Basic] = ()) -> Iterator[sp.Basic]:
+    """Each distinct sub-expression once, children first. Shared branches and `known` ones are not walked again."""
     seen: set[sp.Basic] = set()
     stack = [(expression, False) for expression in reversed(list(expressions))]
     while stack:
         node, expanded = stack.pop()
         if expanded:
             yield node
-        elif node not in seen:
+        elif node not in seen and node not in known:
             seen.add(node)
             stack.append((node, True))
             stack.extend((child, False) for child in reversed(node.args))
@@ -75,11 +76,30 @@ def power(base: sp.Expr, exponent: sp.Expr) -> sp.Expr:
         return base**exponent
     if exponent.q > LARGEST_EXACT_ROOT:
         return base ** sp.Float(float(exponent))
-    factors = [factor.as_base_exp()[0] for factor in sp.Mul.make_args(base)]
-    bits = sum(max(abs(f.p), f.q).bit_length() - 1 for f in factors if f.is_Rational)
-    if bits * abs(exponent) > LARGEST_EXACT_BITS:
-        raise ModelError(f"the power with exponent {sp.Float(exponent, 6)} is too large to compute; use a smaller one.")
-    return base**exponent
+    if _bits(_bases(base)) * abs(exponent) <= LARGEST_EXACT_BITS // 2:
+        return base**exponent
+    # A power such as 0.999**5000 is an ordinary float with too many digits to keep.
+    coefficient, rest = base.as_coeff_Mul()
+    if coefficient.is_Rational and (coefficient > 0 or exponent.is_Integer) and _bits(_bases(rest)) == 0:
+        size = abs(math.log(abs(coefficient.p)) - math.log(coefficient.q)) * abs(exponent)
+        if size < math.log(sys.float_info.max) and abs(exponent) < 2**53:
+            return exact(float(sp.Float(coefficient, 40) ** exponent)) * rest**exponent
+    raise ModelError(f"the power with exponent {sp.Float(exponent, 6)} is too large to compute; use a smaller one.")
+
+
+def product(factors: Sequence[sp.Expr]) -> sp.Expr:
+    """The product, bounded before it is built."""
+    if _bits(factor.as_coeff_Mul()[0] for factor in factors) > 2 * LARGEST_EXACT_BITS:
+        raise ModelError("the product is too large to compute; use numbers that fit a 64-bit float.")
+    return sp.Mul(*factors)
+
+
+def _bases(value: sp.Expr) -> list[sp.Expr]:
+    return [factor.as_base_exp()[0] for factor in sp.Mul.make_args(value)]
+
+
+def _bits(values: Iterable[sp.Expr]) -> int:
+    return sum(max(abs(value.p), value.q).bit_length() - 1 for value in values if value.is_Rational)
 
 
 def rewrite(expression: sp.Basic, rule: Callable[[sp.Basic], sp.Basic]) -> Any:
@@ -94,6 +114,8 @@ def rewrite(expression: sp.Basic, rule: Callable[[sp.Basic], sp.Basic]) -> Any:
             done[node] = rule(_rebuilt(node, arguments))
         except ModelError:
             raise
+        except RecursionError:
+            raise ModelError("written out, the expression is nested too deep; simplify it.") from None
         except (TypeError, ValueError, ZeroDivisionError):
             raise ModelError(f"{shorten(node)} has no real value with these numbers; change them.") from None
     return done[expression]
@@ -102,6 +124,8 @@ def rewrite(expression: sp.Basic, rule: Callable[[sp.Basic], sp.Basic]) -> Any:
 def _rebuilt(node: sp.Basic, arguments: list[Any]) -> Any:
     if node.is_Pow:
         return power(*arguments)
+    if type(node) is sp.Mul and all(isinstance(argument, sp.Expr) for argument in arguments):
+        return product(arguments)
     if node.is_Piecewise and all(case.cond not in (sp.true, sp.false) for case in arguments[:-1]):
         return sp.Piecewise(*arguments, evaluate=len(arguments) < 8)  # SymPy compares every pair of conditions
     return node.func(*arguments)

@@ -3,18 +3,27 @@
 import math
 import re
 from collections.abc import Iterator, Mapping
+from itertools import chain, islice, starmap
 from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 import sympy as sp
 
+from feasym.symbolic.algebra import substitute
 from feasym.symbolic.errors import ModelError, located, shorten, suggestion
 from feasym.symbolic.expressions import Expression, expression
 from feasym.symbolic.parsing import Scope, fold
+from feasym.symbolic.sizes import Sizes, require_floats
 from feasym.symbolic.variables import as_symbol
 
 Table = Mapping[Any, Any]
+
+MAX_VARIABLES = 2000  # in each table
+MAX_NAMES = 100_000  # parameters, with each element of a list, or definitions
+MAX_DEFINITION_DEPTH = 200
+MAX_PARAMETER_DEPTH = 50
+MAX_PARAMETER_OPERATIONS = 5000
 
 
 def declare(**tables: Table | None) -> dict[str, dict[sp.Symbol, Any]]:
@@ -24,6 +33,9 @@ def declare(**tables: Table | None) -> dict[str, dict[sp.Symbol, Any]]:
     for table, entries in tables.items():
         if not isinstance(entries, Mapping | None):
             raise ModelError(f"[{table}]: it must map each symbol to its range or value, such as {{x: (-1, 1)}}.")
+        most = MAX_NAMES if table in ("parameters", "definitions") else MAX_VARIABLES
+        if len(entries or {}) > most:
+            raise _too_many(table, most)
         declared[table] = {}
         for key, value in _elements(entries or {}) if table == "parameters" else (entries or {}).items():
             with located(f"[{table}]"):
@@ -42,14 +54,37 @@ def in_order(
     scope = Scope.of(known, f"A line of [{table}] may use the lines above it, but not those below.", tables)
     done = {}
     for symbol, value in entries.items():
-        with located(f"[{table}] {symbol}"):
+        with located(f"[{table}] {symbol.name}"):
             done[symbol] = expression(value, scope)
         scope.symbols[fold(symbol.name)] = symbol
     return MappingProxyType(done)
 
 
+def parameter_values(parameters: Mapping[sp.Symbol, sp.Expr]) -> dict[sp.Symbol, sp.Expr]:
+    """The exact value of each."""
+    values: dict[sp.Symbol, sp.Expr] = {}
+    sizes = Sizes(MAX_PARAMETER_DEPTH, MAX_PARAMETER_OPERATIONS)
+    for symbol, given in parameters.items():
+        with located(f"[parameters] {symbol.name}"):
+            values[symbol] = sizes.checked(substitute(given, values))
+            real(values[symbol])
+    return values
+
+
+def written_out(definitions: Mapping[sp.Symbol, sp.Expr]) -> dict[sp.Symbol, sp.Expr]:
+    """Each definition with the earlier ones put in."""
+    expanded: dict[sp.Symbol, sp.Expr] = {}
+    sizes = Sizes(MAX_DEFINITION_DEPTH)
+    for symbol, value in definitions.items():
+        with located(f"[definitions] {symbol.name}"):
+            expanded[symbol] = sizes.checked(substitute(value, expanded))
+    return expanded
+
+
 def overridden(parameters: Table, values: Mapping[str, Expression]) -> dict[Any, Any]:
     """`parameters` with new values for some of its names. A list takes a list of the same length."""
+    if not values:
+        return dict(parameters)
     current, new = dict(_elements(parameters)), {fold(as_symbol(key).name): value for key, value in _elements(values)}
     keys = {fold(as_symbol(key).name): key for key in current}
     for name in values:
@@ -78,6 +113,8 @@ def grouped(values: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def real(value: sp.Expr) -> float:
+    if isinstance(value, sp.Basic):
+        require_floats(value)
     try:
         number = float(value)
     except (TypeError, OverflowError):
@@ -87,10 +124,21 @@ def real(value: sp.Expr) -> float:
     return number
 
 
-def _elements(parameters: Table) -> Iterator[tuple[Any, Any]]:
+def _elements(parameters: Table) -> list[tuple[Any, Any]]:
     """Each parameter, with a list `k` as its elements `k[0]`, `k[1]`, ..."""
-    for key, value in parameters.items():
+
+    def flat(key: Any, value: Any) -> Iterator[tuple[Any, Any]]:
         if isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim):
-            yield from _elements({f"{key}[{index}]": item for index, item in enumerate(value)})
+            for index, item in enumerate(value):
+                yield from flat(f"{key}[{index}]", item)
         else:
             yield key, value
+
+    found = list(islice(chain.from_iterable(starmap(flat, parameters.items())), MAX_NAMES + 1))
+    if len(found) > MAX_NAMES:
+        raise _too_many("parameters", MAX_NAMES)
+    return found
+
+
+def _too_many(table: str, most: int) -> ModelError:
+    return ModelError(f"[{table}]: there are more than {most:,}; use a smaller model.")

@@ -1,7 +1,9 @@
 """The two errors that feasym raises, and the pieces that their messages share."""
 
 import difflib
+import math
 import numbers
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -27,7 +29,7 @@ def located(place: str, separator: str = ": ") -> Iterator[None]:
     except ModelError as error:
         message = str(error)
         joint = ", " if message.startswith("[") else separator
-        raise ModelError(f"{place}{joint}{message}") from None
+        raise ModelError(f"{visible(place)}{joint}{message}") from None
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
@@ -37,9 +39,14 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     return f' (did you mean "{folded[nearest[0]]}"?)' if nearest else ""
 
 
+def visible(text: str) -> str:
+    """`text` with its control characters spelt out, so that a terminal shows them and does not obey them."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], text)
+
+
 def shorten(value: object, width: int = 60) -> str:
     """A value as it can be quoted in a one-line message."""
-    text = " ".join(str(value).split())
+    text = visible(" ".join(str(value).split()))
     return text if len(text) <= width else text[: width - 3] + "..."
 
 
@@ -56,7 +63,7 @@ def choice(value: object, options: Iterable[str]) -> str:
 def whole_number(value: object, least: int, most: int) -> int:
     """`value` as an integer in a range."""
     if isinstance(value, numbers.Real) and not isinstance(value, bool):
-        number = float(value)
+        number = float(value) if abs(value) < 1e308 else math.inf
         if number.is_integer() and least <= number <= most:
             return int(number)
         value = f"{number:.12g}"

@@ -1,5 +1,6 @@
 """What users give as an expression or a constraint, checked and put in the model's own symbols."""
 
+import math
 import numbers
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
@@ -7,7 +8,7 @@ from typing import Any
 
 import sympy as sp
 
-from feasym.symbolic.algebra import exact, normalise, static, substitute, symbols_in, tables_in
+from feasym.symbolic.algebra import exact, normalise, rewrite, static, substitute, symbols_in, tables_in
 from feasym.symbolic.errors import ModelError, choice, located, shorten
 from feasym.symbolic.parsing import Scope, parse
 from feasym.symbolic.polygons import outside
@@ -15,6 +16,7 @@ from feasym.symbolic.printing import require_printable, to_text, to_value
 
 Expression = sp.Expr | float | str
 FORMS = ("pointwise", "barrier", "soft")
+_MOST_ROWS = 4096  # that one inequality is split into
 
 
 def adopt(value: object, scope: Scope) -> Any:
@@ -46,19 +48,25 @@ def expression(value: object, scope: Scope) -> sp.Expr:
 
 @dataclass(frozen=True)
 class Constraint:
-    """A named, closed relation. With a `form` of its own, an MPC imposes it that way whatever its other rows are."""
+    """A named, closed relation. With a `form` of its own, an MPC imposes it that way whatever its other rows are.
+
+    A polygon whose vertices hold parameters is kept, since other values can turn its corners the other way.
+    """
 
     name: str
     relation: Any
     form: str | None = None
     rate: sp.Expr | None = None
     weight: sp.Expr | None = None
+    point: tuple[sp.Expr, ...] | None = None
+    polygon: tuple[tuple[sp.Expr, ...], ...] | None = None
 
     @classmethod
     def of(cls, name: str, value: object, scope: Scope, number: Callable[[sp.Expr], float] = float) -> "Constraint":
         """From a relation, or from the long form: a mapping with `expr` or a polygon, and more."""
         if isinstance(value, Constraint):
-            value = {"expr": value.relation, "form": value.form, "rate": value.rate, "weight": value.weight}
+            keys = {key: getattr(value, key) for key in ("form", "rate", "weight", "point", "polygon")}
+            value = keys if value.polygon else keys | {"expr": value.relation}
         if isinstance(value, Mapping):
             return cls._long_form(name, value, scope, number)
         if isinstance(value, bool) or value is sp.true or value is sp.false:
@@ -66,7 +74,7 @@ class Constraint:
                 f"the constraint is already {value}; write an equality as sympy.Eq(a, b), "
                 "and declare symbols without assumptions such as positive=True."
             )
-        constraint = cls(name, adopt(value, scope))
+        constraint = cls(name, rewrite(adopt(value, scope), _negated))
         _rows(constraint.relation)
         return constraint
 
@@ -79,23 +87,30 @@ class Constraint:
             choice(key, ("expr", "polygon", "point", "form", "rate", "weight"))
         if keys.keys() & {"expr", "polygon", "point"} not in ({"expr"}, {"polygon", "point"}):
             raise ModelError("the long form needs either expr, or a polygon and the point that keeps out of it.")
+        shape: tuple[Any, ...] = ()
         if "polygon" in keys:
             if not all(
                 isinstance(pair, Collection) and not isinstance(pair, str) for pair in (keys["point"], *keys["polygon"])
             ):
                 raise ModelError('a polygon is a list of pairs, and its point is a pair such as ["x", "y"].')
-            point, *vertices = ([expression(v, scope) for v in pair] for pair in (keys["point"], *keys["polygon"]))
+            point, *vertices = (tuple(expression(v, scope) for v in pair) for pair in (keys["point"], *keys["polygon"]))
             keys["expr"] = outside(point, vertices, number)
+            if symbols_in(*(value for vertex in vertices for value in vertex)):
+                shape = point, tuple(vertices)
         rate, weight = (expression(keys[key], scope) if key in keys else None for key in ("rate", "weight"))
         form = keys.get("form", "barrier" if rate is not None else "soft" if weight is not None else None)
-        return cls(name, cls.of(name, keys["expr"], scope).relation, form and choice(form, FORMS), rate, weight)
+        return cls(name, cls.of(name, keys["expr"], scope).relation, form and choice(form, FORMS), rate, weight, *shape)
 
     def table(self, declared: Collection[str]) -> Any:
         """What a model file holds for it."""
         numbers = {
             key: to_value(getattr(self, key), declared) for key in ("rate", "weight") if getattr(self, key) is not None
         }
-        return {"expr": self.text(declared), "form": self.form} | numbers if self.form else self.text(declared)
+        form = {"form": self.form} | numbers if self.form else {}
+        if self.point and self.polygon:
+            vertices = [[to_value(value, declared) for value in vertex] for vertex in self.polygon]
+            return {"polygon": vertices, "point": [to_text(value, declared) for value in self.point]} | form
+        return {"expr": self.text(declared)} | form if form else self.text(declared)
 
     @property
     def rows(self) -> list[tuple[sp.Expr, Any]]:
@@ -129,6 +144,11 @@ def constraints(
     return tuple(result.values())
 
 
+def _negated(node: sp.Basic) -> sp.Basic:
+    """`not (a and b)` as `not a or not b`."""
+    return node.to_nnf(simplify=False) if isinstance(node, sp.Not) else node
+
+
 def _rows(relation: Any) -> list[tuple[sp.Expr, Any]]:
     if relation is sp.true:
         return []
@@ -150,7 +170,7 @@ def _rows(relation: Any) -> list[tuple[sp.Expr, Any]]:
     raise ModelError(f'"{shorten(relation)}" is not an inequality; write one such as "x >= 0".')
 
 
-def _split(h: sp.Expr, relation: Any) -> list[tuple[sp.Expr, Any]]:
+def _split(h: sp.Expr, relation: Any, room: int = _MOST_ROWS) -> list[tuple[sp.Expr, Any]]:
     """h <= 0 as smooth rows where it can be: |a| + b <= 0 is a + b <= 0 and -a + b <= 0."""
     kinks = [
         (term, *term.as_coeff_Mul())
@@ -158,8 +178,8 @@ def _split(h: sp.Expr, relation: Any) -> list[tuple[sp.Expr, Any]]:
         if term.as_coeff_Mul()[1].func in (sp.Abs, sp.Max, sp.Min)
     ]
     convex = [(term, factor, kink) for term, factor, kink in kinks if bool(factor < 0) == (kink.func is sp.Min)]
-    if not convex or len(convex) > 6:  # each one doubles the rows
+    if not convex or len(convex) > 6 or math.prod(max(len(kink.args), 2) for *_, kink in convex) > room:
         return [(h, relation)]
     term, factor, kink = convex[0]
     cases = (kink.args[0], -kink.args[0]) if kink.func is sp.Abs else kink.args
-    return [row for case in cases for row in _split(h - term + factor * case, relation)]
+    return [row for case in cases for row in _split(h - term + factor * case, relation, room // len(cases))]

@@ -1,6 +1,7 @@
 """A problem to and from the text of a model file, without loss."""
 
 import hashlib
+import re
 import tomllib
 from collections.abc import Mapping
 from functools import lru_cache
@@ -19,8 +20,10 @@ from feasym.symbolic.plant import VARIABLES, Plant
 from feasym.symbolic.printing import to_text, to_value
 from feasym.symbolic.problem import Cost, Problem
 from feasym.symbolic.schema import FORMAT, validated
+from feasym.symbolic.typos import bad_toml
 
 MAX_FILE_BYTES = 8 * 2**20
+_DEEP_KEY = re.compile(r"^[ \t\[]*+(?:[\w-]++\.){100}", re.MULTILINE)  # tomllib needs memory for the depth squared
 _PLANT_TABLES = ("parameters", *VARIABLES, "tables", "definitions", "dynamics")
 
 
@@ -31,7 +34,7 @@ def read(path: Path, parameters: Mapping[str, Expression] | None = None) -> Prob
                 raise ModelError(f"a model file may hold {MAX_FILE_BYTES // 2**20} MB at most; is this the right file?")
             text = path.read_text(encoding="utf-8-sig")
         except UnicodeDecodeError:
-            raise ModelError("it is not UTF-8 text; save it again with the encoding UTF-8.") from None
+            raise ModelError("it is not UTF-8 text; give a model file, saved with the encoding UTF-8.") from None
         except OSError as error:
             raise ModelError(f"cannot read it ({error.strerror}); give the path of a model file.") from None
         return loads(text, parameters)
@@ -40,11 +43,11 @@ def read(path: Path, parameters: Mapping[str, Expression] | None = None) -> Prob
 def loads(text: str, parameters: Mapping[str, Expression] | None = None) -> Problem:
     """The problem in `text`, with other values for some of its parameters."""
     try:
+        if _DEEP_KEY.search(text):
+            raise ValueError("nested too deep")
         document = tomllib.loads(text)
     except (ValueError, RecursionError) as error:
-        raise ModelError(
-            f"it is not valid TOML: {error}; put expressions in straight quotes and write decimals with a point."
-        ) from None
+        raise bad_toml(text, error) from None
     tables = validated(document)
     signals = {name: value for name, value in (parameters or {}).items() if name in tables.get("signals", {})}
     others = {name: value for name, value in (parameters or {}).items() if name not in signals}

@@ -1,6 +1,5 @@
 """An MPC formulation, with no problem attached."""
 
-import math
 import numbers
 import re
 from collections.abc import Callable, Mapping
@@ -10,7 +9,7 @@ from typing import Any
 import sympy as sp
 
 from feasym.symbolic.algebra import normalise, static, symbols_in, tables_in
-from feasym.symbolic.errors import ModelError, choice, located, whole_number
+from feasym.symbolic.errors import ModelError, choice, located, shorten, whole_number
 from feasym.symbolic.expressions import FORMS, Constraint, Expression, expression
 from feasym.symbolic.parsing import Scope
 from feasym.symbolic.plant import Plant
@@ -117,14 +116,14 @@ def _number(value: Expression, check: Callable[[Any], float]) -> float | str:
 
 
 def _rate(value: object) -> float:
-    if not isinstance(value, numbers.Real) or not 0 < float(value) <= 1:
-        raise ModelError(f"got {value}, but it must be above 0 and at most 1.")
+    if not isinstance(value, numbers.Real) or value <= 0 or not value <= 1:
+        raise ModelError(f"got {shorten(value)}, but it must be above 0 and at most 1.")
     return float(value)
 
 
 def _weight(value: object) -> float:
-    if not isinstance(value, numbers.Real) or not 0 < float(value) < math.inf:
-        raise ModelError(f"got {value}, but it must be a positive number.")
+    if not isinstance(value, numbers.Real) or value <= 0 or not value < 1e308:
+        raise ModelError(f"got {shorten(value)}, but it must be a positive number.")
     return float(value)
 
 

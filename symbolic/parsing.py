@@ -10,8 +10,10 @@ from typing import Any
 
 import sympy as sp
 
-from feasym.symbolic.algebra import nodes, normalise, power
+from feasym.symbolic.algebra import nodes, normalise, power, product
 from feasym.symbolic.errors import ModelError, shorten, suggestion
+from feasym.symbolic.sizes import require_floats
+from feasym.symbolic.typos import bad_expression
 
 MAX_CHARACTERS = 1_000_000
 MAX_NESTING = 100
@@ -20,7 +22,7 @@ MAX_DIGITS = 1000
 
 NAME = r"[^\W\d]\w*"
 KEYWORDS = frozenset({"and", "or", "not", "if", "else"})
-CONSTANTS = {"pi": sp.pi, "π": sp.pi, "E": sp.E, "inf": sp.oo}
+CONSTANTS = {"pi": sp.pi, "π": sp.pi, "E": sp.E, "inf": sp.oo, "Inf": sp.oo, "∞": sp.oo}
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     name.lower(): getattr(sp, name)
     for name in (
@@ -39,13 +41,14 @@ FUNCTIONS |= {
     "hypot": lambda x, y: sp.sqrt(x**2 + y**2),
 }
 
-_TYPOGRAPHY = str.maketrans({"−": "-", "–": "-", "×": "*", "·": "*", "⋅": "*", "≤": "<=", "≥": ">=", "^": "**"})
+_SPELLINGS = {"-": "−–‐‑", "*": "×·⋅∗", "/": "÷∕", "<=": "≤⩽≦", ">=": "≥⩾≧", "**": "^"}
+_TYPOGRAPHY = str.maketrans({sign: plain for plain, signs in _SPELLINGS.items() for sign in signs})
 _SUPERSCRIPTS = "⁻⁰¹²³⁴⁵⁶⁷⁸⁹"
 _TOKEN = re.compile(
     r"`(?P<quoted>[^`]+)`"
     rf"|(?P<raised>⁻?[{_SUPERSCRIPTS[1:]}]+)"
     r"|(?P<number>(?:[0-9]+(?:_[0-9]+)*\.?[0-9]*|\.[0-9]+)(?:[eE][-+−]?(?P<exponent>[0-9]+))?)"
-    rf"|(?P<name>(?![{_SUPERSCRIPTS}])[^\W\d](?:(?![{_SUPERSCRIPTS}])\w)*)"
+    rf"|(?P<name>∞|(?![{_SUPERSCRIPTS}])[^\W\d](?:(?![{_SUPERSCRIPTS}])\w)*)"
     r"|(?P<space>\s+)|(?P<other>.)"
 )
 _RELATIONS = {ast.LtE: "<=", ast.GtE: ">=", ast.Eq: "==", ast.Lt: "<", ast.Gt: ">", ast.NotEq: "!="}
@@ -84,13 +87,14 @@ def parse(text: str, scope: Scope) -> Any:
     except SyntaxError as error:
         if "nested" in error.msg:
             raise _too_deep() from None
-        raise _unreadable(text) from None
+        raise bad_expression(text) from None
     except (RecursionError, MemoryError):
         raise _too_deep() from None
     except _UnsupportedError:
-        raise _unreadable(text) from None
+        raise bad_expression(text) from None
     if any(node in (sp.nan, sp.zoo, sp.I) for node in nodes([result])):
         raise ModelError(f'"{shorten(text)}" has no real value; look for a division by zero or a negative root.')
+    require_floats(result)
     return result
 
 
@@ -100,16 +104,6 @@ class _UnsupportedError(Exception):
 
 def _too_deep() -> ModelError:
     return ModelError(f"the expression is too long or nested over {MAX_NESTING} deep; split it with [definitions].")
-
-
-def _unreadable(text: str) -> ModelError:
-    if re.search(r"(?<![<>=!])=(?!=)", text):
-        remedy = "compare with <=, >= or =="
-    elif re.search(r"\d,\d", text):
-        remedy = "write decimals with a point, such as 0.5"
-    else:
-        remedy = "write it as in Python, such as 2*x**2 + sin(y), with every * and matching brackets"
-    return ModelError(f'cannot read "{shorten(text)}"; {remedy}.')
 
 
 def _stand_ins(text: str) -> tuple[str, list[str | sp.Rational]]:
@@ -137,7 +131,7 @@ def _stand_ins(text: str) -> tuple[str, list[str | sp.Rational]]:
         elif set(word) <= set("+-*/%()[]<>=!,"):
             source.append(word)
         else:
-            raise _unreadable(text)
+            raise bad_expression(text, word)
     return "".join(source).strip(), leaves
 
 
@@ -187,6 +181,10 @@ class _Builder:
             return leaf
         if fold(leaf) not in self.scope.symbols and leaf in CONSTANTS:
             return CONSTANTS[leaf]
+        if fold(leaf) not in self.scope.symbols and (leaf in FUNCTIONS or fold(leaf) in self.scope.tables):
+            raise ModelError(f'"{leaf}" is a function; write {leaf}(x), and its square as {leaf}(x)**2.')
+        if leaf == "e" and not self.scope.symbols.keys() & {"e", "E"}:
+            raise ModelError('unknown name "e"; declare it, or write exp(x) for a power of Euler\'s number.')
         return self.scope.find(leaf)
 
     def element(self, node: ast.expr) -> str:
@@ -228,7 +226,7 @@ class _Builder:
         while isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub):
             factors.append(sp.S.NegativeOne)
             node = node.operand
-        return sp.Mul(self.value(node, depth), *reversed(factors))
+        return product([self.value(node, depth), *reversed(factors)])
 
     def call(self, name: str | sp.Rational, arguments: list[ast.expr], depth: int) -> sp.Expr:
         if not isinstance(name, str):
@@ -248,8 +246,9 @@ class _Builder:
                 raise ModelError(f'"{name}" is not a function; for a product write {name}*(...).')
             raise ModelError(f'unknown function "{shorten(name)}"{suggestion(name, [*FUNCTIONS, *self.scope.tables])}.')
         values = [self.value(argument, depth) for argument in arguments]
-        if any(value.is_number and not abs(value.evalf()) < 1e308 for value in values if value.is_finite):
-            raise ModelError(f"an argument of {name} is out of range; use one that fits a 64-bit float.")
+        for value in values:
+            if value.is_number:
+                require_floats(value)
         try:
             return normalise(FUNCTIONS[name.lower()](*values))
         except (TypeError, ValueError, ZeroDivisionError):

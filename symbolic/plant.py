@@ -13,17 +13,16 @@ from numpy.typing import NDArray
 from sympy.core.function import AppliedUndef
 
 from feasym.symbolic.algebra import TIME, degree, nodes, prev, rewrite, substitute, symbols_in
-from feasym.symbolic.declarations import Table, declare, in_order, overridden, real
-from feasym.symbolic.errors import ModelError, choice, located, shorten, suggestion, whole_number
+from feasym.symbolic.declarations import Table, declare, in_order, overridden, parameter_values, real, written_out
+from feasym.symbolic.errors import ModelError, choice, located, shorten, suggestion
 from feasym.symbolic.expressions import Expression, expression
 from feasym.symbolic.latex import plant_latex
 from feasym.symbolic.lookup import LookUp
 from feasym.symbolic.parsing import Scope, fold
+from feasym.symbolic.sizes import require_floats
+from feasym.symbolic.timing import KINDS, check_order, check_step, check_substeps, chosen_method
+from feasym.symbolic.timing import MAX_SUBSTEPS as MAX_SUBSTEPS
 from feasym.symbolic.variables import Variable, as_symbol
-
-KINDS = ("continuous", "discrete", "caputo")
-METHODS = ("euler", "rk4", "exact")
-MAX_SUBSTEPS = 1024
 
 VARIABLES = ("states", "inputs", "disturbances", "signals")
 
@@ -91,11 +90,19 @@ class Plant:
         fields["definitions"] = in_order(
             "definitions", given["definitions"], [TIME, *variables], frozenset(self.tables)
         )
+        self._expanded  # noqa: B018 (a bad definition is reported under its own name)
         with located("[time] kind"):
             fields["kind"] = choice(kind, KINDS)
         fields["dynamics"] = self._equations(dynamics)
-        self._set_order(order)
-        self._set_sampling(step, method, substeps)
+        for key, value in (("order", order), ("step", step), ("substeps", substeps)):
+            with located(f"[time] {key}"):
+                fields[key] = None if value is None else expression(value, self._constants)
+        fields["method"] = chosen_method(method, self.kind)
+        check_order(self.order, self.kind, self.number)
+        check_step(self.step, self.number)
+        check_substeps(self.substeps, self.method, self.number)
+        if self.method == "exact" and self.dynamics and not self.is_linear:
+            raise ModelError('[time] method: "exact" needs linear dynamics; remove the key for accurate RK4 sampling.')
         if self.held and (self.kind == "caputo" or self.dt is None):
             raise ModelError("[time]: a rate limit or prev() needs a discrete plant, or a continuous one with a step.")
 
@@ -150,12 +157,7 @@ class Plant:
 
     @cached_property
     def _parameter_values(self) -> dict[sp.Symbol, sp.Expr]:
-        values: dict[sp.Symbol, sp.Expr] = {}
-        for symbol, given in self.parameters.items():
-            with located(f"[parameters] {symbol}"):
-                values[symbol] = substitute(given, values)
-                real(values[symbol])
-        return values
+        return parameter_values(self.parameters)
 
     @cached_property
     def time(self) -> sp.Symbol | None:
@@ -258,11 +260,7 @@ class Plant:
 
     @cached_property
     def _expanded(self) -> dict[sp.Symbol, sp.Expr]:
-        expanded: dict[sp.Symbol, sp.Expr] = {}
-        for symbol, value in self.definitions.items():
-            with located(f"[definitions] {symbol}"):
-                expanded[symbol] = substitute(value, expanded)
-        return expanded
+        return written_out(self.definitions)
 
     def _table(self, name: sp.Symbol, given: Any) -> LookUp:
         with located(f"[tables] {name}"):
@@ -284,21 +282,11 @@ class Plant:
         self._parameter_values  # noqa: B018 (a bad parameter is reported under its own name)
         with located(f"[{table}] {symbol}"):
             variable = Variable.of(symbol, given, table, self._constants)
-            low, high = self.number(variable.low), self.number(variable.high)
-            if low > high:
-                raise ModelError(f"the range [{low:g}, {high:g}] is reversed; put the lower end first.")
-            if low == high and (table == "states" or math.isinf(low)):
-                raise ModelError(f"the range [{low:g}, {high:g}] is empty; widen it.")
-            if table != "inputs" and math.isinf(high - low) and (table != "signals" or variable.nominal is None):
-                raise ModelError(f"the range [{low:g}, {high:g}] must be finite; only inputs may be unbounded.")
-            if variable.nominal is not None and not low <= self.number(variable.nominal) <= high:
-                raise ModelError(f"the nominal value must lie in [{low:g}, {high:g}].")
-            if variable.rate and not self.number(variable.rate[0]) <= 0 <= self.number(variable.rate[1]):
-                raise ModelError("the rate must let the input stay as it is; give a pair such as [-0.1, 0.1].")
+            variable.check(table, self.number)
         return variable
 
     def _equations(self, dynamics: Table | None) -> Mapping[sp.Symbol, sp.Expr]:
-        if dynamics is None or dynamics == {}:
+        if dynamics is None or (isinstance(dynamics, Mapping) and not dynamics):
             return MappingProxyType({})
         if not isinstance(dynamics, Mapping):
             raise ModelError("[dynamics]: it must map each state to its equation, such as {x: -x + u}.")
@@ -322,39 +310,11 @@ class Plant:
 
     def finite(self, value: sp.Expr) -> sp.Expr:
         """`value`, once it is known to hold no infinite or complex constant."""
-        if any(node in (sp.nan, sp.zoo, sp.I, sp.oo, -sp.oo) for node in nodes([self.bind(value)])):
+        bound = self.bind(value)
+        if any(node in (sp.nan, sp.zoo, sp.I, sp.oo, -sp.oo) for node in nodes([bound])):
             raise ModelError(f'"{shorten(value)}" is not finite and real with these parameters; change them.')
+        require_floats(bound)
         return value
-
-    def _set_order(self, order: Expression | None) -> None:
-        with located("[time] order"):
-            self.__dict__["order"] = None if order is None else expression(order, self._constants)
-            if self.order is None:
-                if self.kind == "caputo":
-                    raise ModelError("a Caputo plant needs one, such as order = 0.95.")
-            elif self.kind != "caputo":
-                raise ModelError('it needs kind = "caputo"; set that or remove the key.')
-            elif not 0 < self.number(self.order) <= 1:
-                raise ModelError(f"got {self.number(self.order):g}, but it must be above 0 and at most 1.")
-
-    def _set_sampling(self, step: Expression | None, method: str | None, substeps: Expression | None) -> None:
-        fields = self.__dict__
-        with located("[time] step"):
-            fields["step"] = None if step is None else expression(step, self._constants)
-            if self.step is not None and not 0 < self.number(self.step) < math.inf:
-                raise ModelError(f"got {self.number(self.step):g}, but it must be a positive time.")
-        with located("[time] method"):
-            fields["method"] = None if method is None else choice(method, METHODS)
-            if self.method and self.kind != "continuous":
-                raise ModelError(f"a {self.kind} plant is not sampled by a method; remove the key.")
-            if self.method == "exact" and self.dynamics and not self.is_linear:
-                raise ModelError('"exact" needs linear dynamics; remove the key for accurate RK4 sampling.')
-        with located("[time] substeps"):
-            fields["substeps"] = None if substeps is None else expression(substeps, self._constants)
-            if self.substeps is not None:
-                whole_number(self.number(self.substeps), 1, MAX_SUBSTEPS)
-                if self.method not in ("euler", "rk4"):
-                    raise ModelError('it needs method = "rk4" or "euler"; set one or remove the key.')
 
 
 def _restore(state: dict[str, Any]) -> Plant:

@@ -81,7 +81,7 @@ def limits(plant: Plant, constraints: tuple[Constraint, ...]) -> tuple[Limit, ..
 
 def relation_limits(plant: Plant, relations: Any, place: str, stem: str) -> tuple[Limit, ...]:
     """The rows of some relations alone, without the rate limits."""
-    found = limits(plant, expressions.constraints(relations, plant.scope, place, stem))
+    found = limits(plant, expressions.constraints(relations, plant.scope, place, stem, plant.number))
     return found[: len(found) - len(limits(plant, ()))]
 
 

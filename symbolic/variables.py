@@ -1,14 +1,15 @@
 """A state, an input, a disturbance or a signal, with its range."""
 
+import math
 import numbers
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Set
 from dataclasses import dataclass
 from typing import Any
 
 import sympy as sp
 
 from feasym.symbolic.algebra import static
-from feasym.symbolic.errors import ModelError, shorten, suggestion
+from feasym.symbolic.errors import ModelError, shorten, suggestion, visible
 from feasym.symbolic.expressions import expression
 from feasym.symbolic.parsing import Scope
 from feasym.symbolic.printing import to_value
@@ -42,6 +43,8 @@ class Variable:
                 known = LONG_FORM[table]
                 raise ModelError(f'unknown key "{key}"{suggestion(str(key), known)}. The keys are {", ".join(known)}.')
         low, high = _pair(form.get("range"), "range", scope)
+        if form.get("periodic", False) not in (True, False):
+            raise ModelError(f"periodic: got {shorten(repr(form['periodic']))}, but it must be True or False.")
         rate = form.get("rate")
         if isinstance(rate, str | numbers.Real | sp.Expr):
             rate = -expression(rate, scope), rate
@@ -56,6 +59,20 @@ class Variable:
             None if rate is None else _pair(rate, "rate", scope),
         )
 
+    def check(self, table: str, number: Callable[[sp.Expr], float]) -> None:
+        """Refuse a range, a nominal value or a rate that makes no sense in this table."""
+        low, high = number(self.low), number(self.high)
+        if low > high:
+            raise ModelError(f"the range [{low:g}, {high:g}] is reversed; put the lower end first.")
+        if low == high and (table == "states" or math.isinf(low)):
+            raise ModelError(f"the range [{low:g}, {high:g}] is empty; widen it.")
+        if table != "inputs" and math.isinf(high - low) and (table != "signals" or self.nominal is None):
+            raise ModelError(f"the range [{low:g}, {high:g}] must be finite; only inputs may be unbounded.")
+        if self.nominal is not None and not (math.isfinite(usual := number(self.nominal)) and low <= usual <= high):
+            raise ModelError(f"the nominal value must be finite and lie in [{low:g}, {high:g}].")
+        if self.rate and not number(self.rate[0]) <= 0 <= number(self.rate[1]):
+            raise ModelError("the rate must let the input stay as it is; give a pair such as [-0.1, 0.1].")
+
     @property
     def name(self) -> str:
         return str(self.symbol.name)
@@ -67,7 +84,7 @@ class Variable:
 
     @property
     def title(self) -> str:
-        return f"{self.name} ({self.unit})" if self.unit else self.name
+        return visible(f"{self.name} ({self.unit})" if self.unit else self.name)
 
     def form(self, declared: Collection[str] = ()) -> Any:
         """What `of` takes back, in plain values."""
@@ -81,8 +98,8 @@ class Variable:
 
 
 def _pair(ends: Any, what: str, scope: Scope) -> tuple[sp.Expr, sp.Expr]:
-    if isinstance(ends, str) or not isinstance(ends, Collection) or len(ends) != 2:
-        raise ModelError(f"got {shorten(ends)}, but the {what} must be a pair such as [-1, 1].")
+    if isinstance(ends, str | Set | Mapping) or not isinstance(ends, Collection) or len(ends) != 2:
+        raise ModelError(f"got {shorten(ends)}, but the {what} must be a pair such as [-1, 1.5], with decimal points.")
     low, high = ends
     return expression(low, scope), expression(high, scope)
 

@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Iterable
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from feasym._cli.completion import model_names
 from feasym.symbolic.errors import ModelError, choice, located, shorten
 
 if TYPE_CHECKING:
@@ -19,10 +19,7 @@ def text_option(metavar: str, text: str, *names: str) -> Any:
     return typer.Option(*names, metavar=metavar, help=text, show_default=False)
 
 
-Model = Annotated[
-    str,
-    typer.Argument(metavar="MODEL", help="A built-in name or the path of a model file.", autocompletion=model_names),
-]
+Model = Annotated[str, typer.Argument(metavar="MODEL", help="A built-in name or the path of a model file.")]
 Settings = Annotated[list[str] | None, text_option("NAME=VALUE", "Give a parameter another value.", "--set")]
 Out = Annotated[Path, typer.Option(metavar="FOLDER", help="Where to write the files.")]
 Format = Annotated[str, typer.Option("--format", metavar="png|svg|pdf", help="The picture's format.")]
@@ -53,12 +50,19 @@ DEFAULT_OUT = Path("results")
 
 
 def items(text: str) -> list[str]:
-    """A list split at the commas outside brackets."""
-    return [
-        item.strip()
-        for item in re.split(r",(?![^()]*\)|[^\[\]]*\])", re.sub(r"^\[(.*)\]$", r"\1", text.strip()))
-        if item.strip()
-    ]
+    """A list split at the commas outside brackets. The whole may stand in square brackets."""
+    text = text.strip()
+    depths = list(accumulate((sign in "([") - (sign in ")]") for sign in text))
+    if text[:1] + text[-1:] == "[]" and all(depths[:-1]):
+        text, depths = text[1:-1], [depth - 1 for depth in depths[1:-1]]
+    commas = [index for index, sign in enumerate(text) if sign == "," and not depths[index]]
+    parts = (text[start + 1 : end].strip() for start, end in pairwise([-1, *commas, len(text)]))
+    return [part for part in parts if part]
+
+
+def _nested(text: str) -> Any:
+    """A value, or a list of them to any depth."""
+    return [_nested(item) for item in parts] if text.startswith("[") and (parts := items(text)) != [text] else text
 
 
 def assignments(given: Iterable[str] | None, option: str) -> dict[str, str]:
@@ -74,8 +78,7 @@ def assignments(given: Iterable[str] | None, option: str) -> dict[str, str]:
 def load(model: str, settings: list[str] | None) -> "Problem":
     from feasym import models
 
-    values: dict[str, Any] = assignments(settings, "--set")
-    return models.load(model, **{name: items(v) if v.startswith("[") else v for name, v in values.items()})
+    return models.load(model, **{name: _nested(value) for name, value in assignments(settings, "--set").items()})
 
 
 def numbers(text: str, problem: "Problem", option: str) -> list[float]:
@@ -89,7 +92,7 @@ def state(text: str, problem: "Problem", option: str) -> Any:
 
 
 def grid_counts(text: str, problem: "Problem") -> Any:
-    counts = numbers(text.lower().replace("x", ","), problem, "--grid")
+    counts = numbers(re.sub(r"(?<=\d)\s*[xX×]\s*(?=\d)", ",", text), problem, "--grid")
     return counts[0] if len(counts) == 1 else counts
 
 

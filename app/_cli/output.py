@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from feasym.symbolic.errors import visible
+
 _LONGEST_NAME = 90
 
 
@@ -39,7 +41,7 @@ def report(as_json: bool, lines: Sequence[str], facts: dict[str, Any], files: Se
     if as_json:
         print(json.dumps(_plain(facts | {"files": [str(path) for path in files]})))
     else:
-        print("\n".join([*lines, *([""] if files and lines else []), *(f"Wrote {path}" for path in files)]))
+        print(visible("\n".join([*lines, *([""] if files and lines else []), *(f"Wrote {path}" for path in files)])))
 
 
 def _plain(value: Any) -> Any:

@@ -8,6 +8,8 @@ from matplotlib.figure import Figure
 
 from feasym._kinds import handler
 from feasym._plot.canvas import Canvas
+from feasym.solvers.feasibility.result import FeasibilityMap
+from feasym.symbolic.errors import ModelError
 
 # Users' names are text, never mathematics or TeX. Fonts stay editable, as journals ask.
 _STYLE: Any = {"text.parse_math": False, "text.usetex": False, "axes.formatter.use_mathtext": False, "pdf.fonttype": 42}
@@ -31,7 +33,13 @@ def write_picture(result: Any, file: BinaryIO, suffix: str, **options: Any) -> N
 
 
 def _draw(result: Any, canvas: Canvas, options: dict[str, Any]) -> Figure:
-    draw = handler(result[0] if isinstance(result, list | tuple) and result else result, "plot")
+    results = result if isinstance(result, list | tuple) and result else [result]
+    draw = handler(results[0], "plot")
+    if results is result and not all(isinstance(each, FeasibilityMap) for each in results):
+        raise ModelError("only maps are drawn side by side; draw other results one at a time.")
     with rc_context(_STYLE):
         draw(result, canvas, **options)
+    if canvas.ax is not None:  # the user's axes made these before the style applied
+        for text in (canvas.ax.title, canvas.ax.xaxis.label, canvas.ax.yaxis.label):
+            text.set(parse_math=False, usetex=False)
     return canvas.figure

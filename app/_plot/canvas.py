@@ -8,7 +8,7 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from feasym.symbolic.errors import ModelError
+from feasym.symbolic.errors import ModelError, visible
 
 # Okabe and Ito's colours, which readers with any common colour blindness can tell apart.
 BLUE, ORANGE, GREEN, VERMILION, PURPLE = "#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7"
@@ -46,5 +46,5 @@ class Canvas:
 
 def wrapped(text: str, inches: float) -> str:
     return "\n".join(
-        textwrap.fill(line, int(11 * inches), max_lines=2, placeholder=" ...") for line in text.splitlines()
+        textwrap.fill(line, int(11 * inches), max_lines=2, placeholder=" ...") for line in visible(text).splitlines()
     )

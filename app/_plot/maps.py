@@ -11,6 +11,7 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from feasym._plot.canvas import BLUE, PURPLE, Canvas, wrapped
+from feasym._plot.runs import failure_step
 from feasym.solvers.core.arrays import Floats, Ints, describe
 from feasym.solvers.core.trajectory import Trajectory
 from feasym.solvers.feasibility.explain import run_from
@@ -210,10 +211,8 @@ def _draw_run(run: Trajectory, panel: Panel, ax: Axes) -> dict[str, Any]:
 
     drawn = {"closed-loop run": _RUN}
     for index in np.ndindex(run.x.shape[:-2]):
-        failures = [
-            step for step in (np.asarray(run.stopped_at)[index], np.asarray(run.violated_at)[index]) if step >= 0
-        ]
-        path = run.x[index][: min(failures, default=len(run.t)) + 1, list(panel.shown)].T
+        failure = failure_step(run, index)
+        path = run.x[index][: None if failure is None else failure + 1, list(panel.shown)].T
         x, y = np.vstack([path, np.zeros(path.shape[1])])[:2]
         ax.plot(
             *_broken_at_wraps(x, y, panel),
@@ -221,7 +220,7 @@ def _draw_run(run: Trajectory, panel: Panel, ax: Axes) -> dict[str, Any]:
             path_effects=[withStroke(linewidth=2.4, foreground="white")],
             **_RUN,
         )
-        if failures:  # a run that fails beyond the window gets its cross on the frame
+        if failure is not None:  # a run that fails beyond the window gets its cross on the frame
             ax.plot(
                 np.median([x[-1], *ax.get_xlim()]),
                 np.median([y[-1], *ax.get_ylim()]),

@@ -75,7 +75,7 @@ def test_a_file_as_people_save_it(tmp_path):
         ("d >= d_safe", "d > d_safe", '[constraints] distance: "d > d_safe" is strict'),
         ("d >= d_safe", "d", "not an inequality"),
         ("horizon = 5", "horizon = 0", "[mpc] horizon: got 0, but it must be a whole number from 1"),
-        ("horizon = 5", "horizon = true", "[mpc] horizon: got True"),
+        ("horizon = 5", "horizon = true", "[mpc] horizon: got true"),
         ("horizon = 5", "horizon = 5\nsteps = 6", "[mpc] steps: got 6"),
         ("horizon = 5", 'horizon = 5\nform = "barrier"', "[mpc] rate: the barrier form needs one"),
         ("horizon = 5", "horizon = 5\nrate = 2", "[mpc] rate: got 2"),
