@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from feasym._cli.completion import model_names
 from feasym.symbolic.errors import ModelError, choice, located, shorten
 
 if TYPE_CHECKING:
@@ -19,7 +20,10 @@ def text_option(metavar: str, text: str, *names: str) -> Any:
     return typer.Option(*names, metavar=metavar, help=text, show_default=False)
 
 
-Model = Annotated[str, typer.Argument(metavar="MODEL", help="A built-in name or the path of a model file.")]
+Model = Annotated[
+    str,
+    typer.Argument(metavar="MODEL", help="A built-in name or the path of a model file.", autocompletion=model_names),
+]
 Settings = Annotated[list[str] | None, text_option("NAME=VALUE", "Give a parameter another value.", "--set")]
 Out = Annotated[Path, typer.Option(metavar="FOLDER", help="Where to write the files.")]
 Format = Annotated[str, typer.Option("--format", metavar="png|svg|pdf", help="The picture's format.")]
