@@ -40,21 +40,44 @@ def test_editors_see_the_names_that_python_does():
     assert all(callable(getattr(fs, name)) for name in declared)
 
 
+def run_line(line, feasym):
+    """What a line of a shell example prints. Lines that set feasym up are left out."""
+    program, *words = shlex.split(line, comments=True) or [""]
+    if program == "feasym":
+        done = feasym(*words)
+    elif program == "cc" or program.startswith("./"):
+        if not shutil.which("cc"):
+            pytest.skip("the rest of the page needs a C compiler")
+        done = subprocess.run([program, *words], capture_output=True, text=True)
+    else:
+        return ""
+    assert done.returncode == 0, f"{line}\n{done.stderr}"
+    return done.stdout
+
+
 @pytest.mark.parametrize(
     "page", [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))], ids=lambda page: page.name
 )
-def test_the_examples_run(page, feasym):
-    """Python blocks share a page's names. A TOML block that opens with `# name.toml` is saved under that name."""
-    text, names = page.read_text(encoding="utf-8"), {}
+def test_the_examples_run(page, feasym, capsys):
+    """Python blocks share a page's names. A block that opens with `# name.toml` or `/* name.c */` is saved so.
+
+    Each line of an `output` block must be in what the example before it printed.
+    """
+    text, names, printed = page.read_text(encoding="utf-8"), {}, ""
+    if page.name == "gallery.md":  # its pictures need finer grids than a test has time for
+        text = re.sub(r"--grid \d+", "--grid 3", text)
     for language, code in re.findall(r"^```(\w+)\n(.*?)^```", text, re.DOTALL | re.MULTILINE):
         if language == "python":
             exec(code, names)  # noqa: S102
-        elif language == "toml" and (name := re.match(r"# (\w+\.toml)", code)):
-            loads(code)
-            Path(name[1]).write_text(code, encoding="utf-8")
+            printed = capsys.readouterr().out
         elif language == "sh":
-            for line in re.findall(r"^feasym .*", code, re.MULTILINE):
-                done = feasym(*shlex.split(line, comments=True)[1:])
-                assert done.returncode == 0, done.stderr
+            printed = "".join(run_line(line, feasym) for line in code.splitlines())
+        elif language == "output":
+            for line in code.splitlines():
+                assert " ".join(line.split()) in " ".join(printed.split())
+        elif name := re.match(r"(?:#|/\*) (\w+\.(?:toml|c))\b", code):
+            if language == "toml":
+                loads(code)
+            Path(name[1]).write_text(code, encoding="utf-8")
     for link in re.findall(r"\]\((?!https?:)([^)#]+)", text):
         assert (page.parent / link).exists(), link
