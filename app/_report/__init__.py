@@ -61,7 +61,8 @@ def write(request: Request, path: Path, jobs: Jobs, skip: Jobs) -> dict[str, Sec
     """Gives the sections, in the page's order."""
     if path.suffix.lower() not in (".html", ".htm"):
         raise ModelError(f"{path}: a report is a web page; give a name that ends in .html.")
-    asked, skipped, study = job_names(jobs, "jobs"), job_names(skip, "skip"), work.Study(request)
+    asked, skipped = job_names(jobs, "jobs"), job_names(skip, "skip")
+    study = work.Study(request, asked)
 
     def run(job: str) -> Section:
         if reason := obstacle(job, request):

@@ -9,13 +9,13 @@ from feasym.symbolic.errors import choice, located
 from feasym.symbolic.problem import Problem
 
 TITLES = {
-    "code": "Generated code",
     "map": "Map of the controller",
     "largest": "Largest EFR",
     "constrained": "Constrained policy",
     "hjb": "HJB policy",
-    "proofs": "What is proven",
     "consensus": "Consensus network",
+    "proofs": "What is proven",
+    "code": "Generated code",
 }
 
 
@@ -57,7 +57,7 @@ def obstacle(job: str, request: Request) -> str | None:
 
 def is_slow(job: str, problem: Problem) -> bool:
     """Whether the job can take minutes at this number of states."""
-    most = {"constrained": 2, "proofs": 2, "hjb": 6}.get(job)
+    most = {"constrained": 2, "hjb": 6}.get(job)
     if job == "largest":
         most = 6 if is_polyhedral(lowered(problem)) else 3
     return most is not None and len(problem.plant.states) > most

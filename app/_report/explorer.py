@@ -54,7 +54,8 @@ class Explorer:
                     "name": v.name,
                     "unit": v.unit,
                     "title": v.title,
-                    "period": ends[1] - ends[0] if v.periodic else 0,
+                    "span": ends[1] - ends[0] if np.isfinite(ends).all() else 0,
+                    "periodic": v.periodic,
                     "bounds": [end for end in ends if v in plant.inputs and np.isfinite(end)],
                 }
                 for v, ends in zip(plant.states + plant.inputs, ranges, strict=True)

@@ -1,7 +1,6 @@
 """The jobs of a report. Each solves, and says what it found as a section."""
 
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -34,9 +33,10 @@ _LABELS = {
 
 @dataclass
 class Study:
-    """A request, with the results so far by job, and the runs of those that are maps."""
+    """A request and the jobs named in it, with the results so far by job, and the runs of those that are maps."""
 
     request: Request
+    asked: set[str]
     results: dict[str, Any] = field(default_factory=dict)
     runs: dict[str, Runs] = field(default_factory=dict)
 
@@ -51,7 +51,8 @@ class Study:
 
     def reach(self, region: FeasibilityMap) -> str:
         """A sentence on how much of the largest EFR the map reaches, if that was found."""
-        if (largest := self.results.get("largest")) is None:
+        # A robust set is no yardstick for a map under one disturbance.
+        if (largest := self.results.get("largest")) is None or region.problem.plant.w:
             return ""
         part = type(largest).of(largest.safe_set, region.grid, None).share(region)
         return f" That is {share(part, 1)} of the largest EFR." if part >= 0 else ""
@@ -63,10 +64,7 @@ def code(study: Study) -> Section:
 
     generated = (Generated(specification, "numpy") for specification in of_problem(study.request.problem, ""))
     reports = [each.report for each in generated if each.report]
-    rows = [
-        (r.name, f"{r.compared:,}", f"{r.skipped:,}", *(f"{v:.2g}" for v in _worst(r.worst)), _lowering(r))
-        for r in reports
-    ]
+    rows = [(r.name, f"{r.compared:,}", f"{r.skipped:,}", *_worst(r.worst), _lowering(r)) for r in reports]
     head = ("function", "compared", "skipped", "worst error", "its tolerance", "proved exactly")
     method = (
         "Each function of the NumPy export was run at points across the variables' ranges, and its values compared "
@@ -91,6 +89,8 @@ def controller_map(study: Study) -> Section:
         "The controller has a solution now in its initially feasible region (IFR). In its endlessly feasible region "
         "(EFR) it keeps having one, and keeps the constraints, for ever. Labels go by the samples."
     )
+    if region.labels.shape != study.request.grids[-1].shape:
+        meaning += " A finer map would have taken long; --grid asks for one."
     return Section(headline, [meaning, *study.shown("map", region, **study.outline())])
 
 
@@ -107,9 +107,7 @@ def largest(study: Study) -> Section:
     if (polytope := region.polytope) is not None and not polytope.empty:
         title = f"{'The exact polytope' if polytope.exact else 'An invariant inner bound'}: {len(polytope.b)} facets"
         facets = zip(polytope.A, polytope.b, strict=True) if len(polytope.b) <= _MOST_FACETS else ()
-        parts.append(
-            Table(title, (), [_facet(*facet, polytope.scale, problem.plant.x) for facet in facets], "equations")
-        )
+        parts.append(Table(title, (), [_facet(*facet, polytope.scale, problem.plant.x) for facet in facets], "facets"))
     return Section(headline, parts)
 
 
@@ -119,6 +117,7 @@ def constrained(study: Study) -> Section:
     request = study.request
     solution = solve_constrained(request.problem, grid=request.grids[-1].shape, at=request.at)
     history, region = solution.history, solution.region
+    study.results["constrained"] = region
     story = f"The {solution.name} took {len(history.cost)} iterates. Its mean cost is {history.cost[-1]:.6g}."
     picture = Picture.of(solution, "The policy, its value and its iterates")
     parts = [f"{story} Use it only in its region.", *study.shown("constrained", region, **study.outline()), picture]
@@ -132,13 +131,11 @@ def hjb(study: Study) -> Section:
     study.results["hjb"] = solution = solve_hjb(problem)
     found = solution.diagnostics
     assert found.runs is not None
-    headline = f"{solution.name}: {found.runs.settled.sum()} of {len(found.runs.costs)} test runs reach the setpoint"
-    if solution.method == "lqr":
-        story = "No degree did better than LQR on the test runs."
-    else:
-        story = (
-            f"It {found.stop_reason} in {found.solves} solves. The relative HJB residual is {found.hjb_residual:.2g}."
-        )
+    headline = f"{found.runs.settled.sum()} of {len(found.runs.costs)} test runs reach the setpoint"
+    story = "No degree did better than LQR on the test runs, so this is LQR."
+    if solution.method != "lqr":
+        story = f"This is the {solution.name}. It {found.stop_reason} in {found.solves} solves."
+        story += f" The relative HJB residual is {found.hjb_residual:.2g}."
         headline += f", at {found.cost_over_lqr:.1%} of LQR's cost" * (found.cost_over_lqr >= 0)
     formulas = [*zip(problem.plant.u, solution.policy, strict=True), (sp.Symbol("V"), solution.value)]
     parts: list[Any] = [story, Picture.of(solution, "The value, the policy, its convergence and its test runs")]
@@ -165,7 +162,7 @@ def consensus(study: Study) -> Section:
 def _finest_map(setup: Setup, grids: tuple[Grid, ...]) -> FeasibilityMap:
     """The coarsest map is always finished. A finer one is dropped when the time is up."""
     region = solve_map(setup, grids[0])
-    watch: Callable[[int], None] = partial(_require_time, time.monotonic() + _REFINING_SECONDS)
+    watch = partial(_require_time, time.monotonic() + _REFINING_SECONDS)
     with suppress(TimeoutError):
         for grid in grids[1:]:
             region = solve_map(setup, grid, advance=watch)
@@ -202,8 +199,8 @@ def _facet(normal: Any, limit: float, scale: Any, states: tuple[sp.Symbol, ...])
     return formula(sp.Add(*(weight * x for weight, x in zip(weights, states, strict=True)))), "≤", formula(bound)
 
 
-def _worst(worst: Any) -> tuple[float, float]:
-    return (worst.error, worst.tolerance) if worst else (0.0, 0.0)
+def _worst(worst: Any) -> tuple[str, str]:
+    return (f"{worst.error:.2g}", f"{worst.tolerance:.2g}") if worst and worst.error else ("0", "")
 
 
 def _lowering(report: Any) -> str:

@@ -22,7 +22,7 @@ def formula(value: Any) -> Markup:
     """A browser never breaks a line inside an element of mathematics, so each term of a sum gets its own."""
     if next(islice(sp.preorder_traversal(value), _MOST_NODES, None), None) is not None:
         return Markup("<em>too long to typeset</em>")
-    value = rewrite(sp.S(value), decimal)
+    value = _as_typed(rewrite(sp.S(value), _with_decimals))
     if isinstance(value, sp.And | sp.Or):
         word = " and " if isinstance(value, sp.And) else " or "
         parts = (formula(p) if p.is_Relational else Markup("({})").format(formula(p)) for p in value.args)
@@ -44,7 +44,18 @@ def changed(state: sp.Symbol, kind: str, order: Any) -> Markup:
         "caputo": "<msup><mi>D</mi>{order}</msup>{x}",
     }
     d = Markup('<mi mathvariant="normal">d</mi>')
-    return _element(Markup(patterns[kind]).format(x=_inner(state), d=d, order=_inner(decimal(sp.S(order or 1)))))
+    return _element(Markup(patterns[kind]).format(x=_inner(state), d=d, order=_inner(_as_typed(sp.S(order or 1)))))
+
+
+def _with_decimals(node: sp.Basic) -> sp.Basic:
+    """Exponents and multiples of π keep their simple fractions."""
+    spreads = (node.is_Add or node.is_Mul or node.is_Relational) and sp.pi not in node.args
+    return node.func(*map(_as_typed, node.args)) if spreads else decimal(node)
+
+
+def _as_typed(node: sp.Basic) -> sp.Basic:
+    """The model holds 1.5 as 3/2."""
+    return sp.Float(node, 6) if node.is_Rational and node.q in (2, 4, 5, 8, 10, 16) else decimal(node)
 
 
 def _element(content: Markup) -> Markup:
@@ -59,7 +70,7 @@ class _Printer(MathMLPresentationPrinter):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__({"mul_symbol": "dot", "ln_notation": True})
         # SymPy writes text unescaped, so a name could open a tag. Ordinary text nodes cannot.
-        self.dom.createTextNode = lambda text: Document().createTextNode(html.unescape("−" if text == "-" else text))
+        self.dom.createTextNode = lambda text: Document().createTextNode(html.unescape(text).replace("-", "−"))
 
     def _print_Symbol(self, symbol: sp.Symbol, style: str = "plain") -> Any:
         if re.fullmatch(_PLAIN_NAME, symbol.name):

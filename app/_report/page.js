@@ -34,6 +34,10 @@ function draw(parent, tag, attributes = {}, text = "") {
   return parent.appendChild(element);
 }
 
+function say(element, heading, text) {
+  element.replaceChildren(Object.assign(document.createElement("strong"), { textContent: heading }), `\n${text}`);
+}
+
 /** A path through the points, lifted where one is not finite or where `jumps` says so. */
 function outline(points, jumps = () => false) {
   const finite = (point) => point?.every(Number.isFinite);
@@ -41,7 +45,7 @@ function outline(points, jumps = () => false) {
   return points.map((point, k) => (finite(point) ? move(point, k) : "")).join("");
 }
 
-const wraps = (variable, values, k) => variable.period > 0 && Math.abs(values[k] - values[k - 1]) > variable.period / 2;
+const wraps = (variable, values, k) => variable.periodic && Math.abs(values[k] - values[k - 1]) > variable.span / 2;
 
 function ticks(low, high, count, least = 0) {
   const rough = Math.max((high - low) / count, least);
@@ -56,7 +60,9 @@ function chart(variable, values, run, { held, marked, clock, height }) {
   const caption = figure.appendChild(document.createElement("figcaption"));
   const finite = Array.from(values).filter(Number.isFinite);
   let [low, high] = finite.length ? [Math.min(...finite), Math.max(...finite)] : [0, 0];
-  const pad = Math.max(0.08 * (high - low), 1e-4 * Math.abs(high)) || 1;
+  const size = variable.span || Math.abs(high) || 1;
+  const flat = high - low <= Math.max(1e-9 * size, 1e-6 * Math.abs(high)); // only round-off moves it
+  const pad = 0.08 * (flat ? Math.max(size, 1e-3 * Math.abs(high)) : high - low);
   [low, high] = [low - pad, high + pad];
   const end = Math.max(run.last, 1) * run.step;
   const [x, y] = [scale(0, end, 58, 425), scale(low, high, height - 5, 5)];
@@ -136,7 +142,7 @@ class Explorer {
 
   verdict(node) {
     const label = this.labels[node];
-    const lost = label === this.codes.initial && this.lostAt[node] >= 0 ? `: at step ${this.lostAt[node]}` : "";
+    const lost = label === this.codes.initial && this.lostAt[node] >= 0 ? `, at step ${this.lostAt[node]}` : "";
     const plain = label === this.codes.unknown || label === this.codes.violating;
     const evidence = plain ? "" : this.proven[node] ? "; proven" : "; observed, not proven";
     const between = label === this.codes.endless && this.between[node] ? "; breaks a constraint between samples" : "";
@@ -175,7 +181,7 @@ class Explorer {
     const { cursor, place } = this.views[node % this.shape[2]];
     const [cx, cy] = place(this.state(node));
     for (const [name, value] of Object.entries({ cx, cy, r: 3.5 })) cursor.setAttribute(name, value);
-    this.tip.textContent = `${this.named(node)}\n${this.verdict(node)}`;
+    say(this.tip, this.named(node), this.verdict(node));
     const [ring, room] = [cursor, this.tip.parentElement].map((element) => element.getBoundingClientRect());
     this.tip.style.left = `${clamp(ring.right - room.left, 0, room.width - this.tip.offsetWidth)}px`;
     this.tip.style.top = `${ring.bottom - room.top + 14}px`;
@@ -190,10 +196,10 @@ class Explorer {
     if (event.key === "Enter") this.choose(this.pointed);
   }
 
-  clear(story) {
+  clear(heading, story = "") {
     for (const { clipped, marks } of this.views) for (const layer of [clipped, marks]) layer.replaceChildren();
     this.charts.replaceChildren();
-    this.story.textContent = story;
+    say(this.story, heading, story);
   }
 
   choose(clicked) {
@@ -204,11 +210,11 @@ class Explorer {
       return alike ? -Math.hypot((k - i) / this.shape[0], (l - j) / this.shape[1]) : -Infinity;
     };
     const node = this.best(slice, nearness);
-    if (node === null) return this.clear(`${this.named(clicked)}\nThis page has no run from here: ${this.verdict(clicked)}.`);
+    if (node === null) return this.clear(this.named(clicked), `This page has no run from here: ${this.verdict(clicked)}.`);
     const run = this.runs.get(node);
-    const fate = run.fails ? `At step ${run.last} (✖) it ${run.ending}.` : `Its first ${run.last} steps are drawn.`;
+    const fate = run.fails ? `The cross is at step ${run.last}, where ${run.ending}.` : `Its first ${run.last} steps are drawn.`;
     const instead = node === clicked ? "" : " This is the nearest node that has a run on this page.";
-    this.clear(`Run from ${this.named(node)}\nLabel: ${this.verdict(node)}. ${fate}${instead}`);
+    this.clear(`Run from ${this.named(node)}`, `Label: ${this.verdict(node)}. ${fate}${instead}`);
     this.trace(run, this.views[slice]);
     const [states, count] = [this.nodes.length, this.variables.length];
     const options = (k) => ({

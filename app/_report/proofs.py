@@ -6,11 +6,15 @@ from feasym._cli.proofs import summary
 from feasym._report.choice import TITLES
 from feasym._report.jobs import Study
 from feasym._report.sections import Picture, Section
+from feasym.solvers.core.model import lowered
 from feasym.solvers.feasibility.result import FeasibilityMap
 from feasym.symbolic.errors import ModelError, SolverError
+from feasym.symbolic.problem import Problem
 
-_BUDGET = 200_000
-_SUBJECTS = ("map", "largest", "hjb")
+_MOST_BOXES, _FEWEST_BOXES = 200_000, 10_000
+_OPERATIONS = 2_000_000  # boxes times the operations of one step
+_MOST_QUICK_STATES = 2
+_SUBJECTS = ("map", "largest", "constrained", "hjb")
 _MEANING = (
     "A proven label rests on algebra or on interval arithmetic. An observed one rests on a search or on a long run, "
     "which is strong evidence but no proof. All of it is about the model, not about the real plant."
@@ -20,36 +24,57 @@ _MEANING = (
 def proofs(study: Study) -> Section:
     subjects = [job for job in _SUBJECTS if job in study.results]
     if not subjects:
-        raise ModelError("there is no map, largest EFR or HJB policy in this report to prove.")
+        raise ModelError("this report has no map or policy to prove.")
+    problem = study.request.problem
+    boxes = _MOST_BOXES if subjects == ["hjb"] else _affordable_boxes(problem)
+    search = bool(study.asked) or (len(problem.plant.x) <= _MOST_QUICK_STATES and boxes >= _FEWEST_BOXES)
     lines, parts = [], list[Any]([_MEANING])
     for job in subjects:
-        try:
-            line, more = _map(study, job) if isinstance(study.results[job], FeasibilityMap) else _policy(study)
-        except (ModelError, SolverError) as error:
-            line, more = "no proof was found", [f"{TITLES[job]}: no proof was found: {error}"]
-        lines.append(f"{TITLES[job]}: {line}.")
-        parts += more
+        result = proof = study.results[job]
+        if search and _has_more_to_prove(job, result):
+            try:
+                proof = _certified(result, max(boxes, _FEWEST_BOXES))
+                parts += _evidence(study, job, proof)
+            except (ModelError, SolverError) as error:
+                parts.append(f"{TITLES[job]}: no proof was found; {error}")
+        lines.append(f"{TITLES[job]}: {_verdict(proof)}.")
+    if not search and any(_has_more_to_prove(job, study.results[job]) for job in subjects):
+        lines.append("Interval proofs are slow on this model, and were left out; --jobs all tries them.")
     return Section(" ".join(lines), parts)
 
 
-def _map(study: Study, job: str) -> tuple[str, list[Any]]:
-    from feasym.solvers.proofs.api import certify
+def _affordable_boxes(problem: Problem) -> int:
+    """A box costs as much as a step, and that can hold hundreds of RK4 stages."""
+    model = lowered(problem)
+    step, repeats = (model.f, 1) if problem.plant.dt is None else (model.substep, model.sampling[1])
+    return min(_OPERATIONS // (repeats * model.function(step).n_instructions()), _MOST_BOXES)
 
-    region = study.results[job]
-    if (region.proven | region.unknown).all():
-        return "every decided label is proven", []
-    proof = certify(region.problem, region, budget=_BUDGET)
-    proven, safe = int((proof.efr & proof.proven).sum()), int(proof.efr.sum())
-    line = f"{proven:,} of its {safe:,} safe nodes are proven"
-    if (proof.proven == region.proven).all():
-        return line, [f"{TITLES[job]}: interval arithmetic proved no more than its table shows."]
+
+def _has_more_to_prove(job: str, result: Any) -> bool:
+    """Interval arithmetic cannot follow a constrained policy's tables."""
+    return job == "hjb" or (job != "constrained" and not (result.proven | result.unknown).all())
+
+
+def _certified(result: Any, boxes: int) -> Any:
+    from feasym.solvers.proofs.api import certify  # slow to import, and linear models do without
+
+    return certify(result.problem, result, budget=boxes)
+
+
+def _verdict(proof: Any) -> str:
+    if hasattr(proof, "level"):
+        return f"its runs are proven to reach the setpoint from V ≤ {proof.level:.6g}, inside the window"
+    if not isinstance(proof, FeasibilityMap):
+        return "it is only tested on runs"
+    if (proof.proven | proof.unknown).all():
+        return "every decided label is proven"
+    return f"proven at {(proof.efr & proof.proven).sum():,} of its {proof.efr.sum():,} safe nodes"
+
+
+def _evidence(study: Study, job: str, proof: Any) -> list[Any]:
+    if not isinstance(proof, FeasibilityMap):
+        return [f"{TITLES[job]}. {proof}", Picture.of(proof, "The proven region of attraction")]
+    if (proof.proven == study.results[job].proven).all():
+        return [f"{TITLES[job]}: interval arithmetic proved no more than its table shows."]
     sets = summary(proof)[0][-1:] if job == "largest" else []
-    return line, [" ".join([f"{TITLES[job]}, after interval arithmetic.", *sets]), *study.shown(job, proof)]
-
-
-def _policy(study: Study) -> tuple[str, list[Any]]:
-    from feasym.solvers.proofs.api import certify
-
-    proof = certify(study.request.problem, study.results["hjb"], budget=_BUDGET)
-    line = f"its runs are proven to reach the setpoint from V ≤ {proof.level:.6g}, inside the window"
-    return line, [f"{TITLES['hjb']}. {proof}", Picture.of(proof, "The proven region of attraction")]
+    return [" ".join([f"{TITLES[job]}, after interval arithmetic.", *sets]), *study.shown(job, proof)]

@@ -37,6 +37,7 @@ class Request:
         sizes = [grid] if grid is not None else _COUNTS
         counts = [usual] if listed else [[size, size, usual[2]] if np.ndim(usual) else size for size in sizes]
         grids = tuple(Grid.over(problem.plant, each, fixed) for each in counts)
+        grids = grids if len(grids[0].free) > 1 else grids[-1:]  # a strip has few nodes anyway
         with located("grid"):
             _require_drawable(grids[-1].shape)
         checked_disturbance(disturbance, problem.plant)

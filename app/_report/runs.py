@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from feasym.solvers.core.arrays import Floats, Ints
+from feasym.solvers.core.controller import Status
 from feasym.solvers.core.loop import ClosedLoop
 from feasym.solvers.core.trajectory import Record, run_sampled
 from feasym.solvers.feasibility.result import FeasibilityMap, Label
@@ -18,7 +19,7 @@ _PROBES = 12
 _SHORTEST, _LONGEST, _LONGEST_LOST = 20, 300, 2000  # steps
 _SETTLED, _FAR = 0.002, 0.75  # in windows: from where a run ends, and from the centre
 
-ENDINGS = ("goes on", "breaks a constraint", "has no input")
+ENDINGS = ("it goes on", "it breaks a constraint", "the controller gives no input", "the state is not finite")
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,8 @@ def _follow(loop: ClosedLoop, region: FeasibilityMap, nodes: Ints, steps: Ints) 
 
 
 def _until_failure(record: Record, index: int, node: int, steps: int) -> Run:
-    ends = [(int(record.violated_at[index]), 1), (int(record.stopped_at[index]), 2)]
+    diverged = record.status[index] == Status.NOT_FINITE
+    ends = [(int(record.violated_at[index]), 1), (int(record.stopped_at[index]), 3 if diverged else 2)]
     last, ending = min([end for end in ends if 0 <= end[0] <= steps], default=(steps, 0))
     inputs = np.vstack([record.u[index, :last], np.full(record.u.shape[2], np.nan)])
     return Run(node, np.hstack([record.x[index, : last + 1], inputs]).T, ending)

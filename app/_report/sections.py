@@ -19,7 +19,7 @@ class Table:
     title: str
     head: Sequence[str]
     rows: Sequence[Sequence[str]]
-    style: Literal["words", "counts", "equations"] = "words"
+    style: Literal["words", "counts", "equations", "facets"] = "words"
 
 
 @dataclass(frozen=True)
