@@ -1,5 +1,6 @@
 """A python-control system as a plant."""
 
+import math
 import numbers
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -106,7 +107,7 @@ def _nonlinear(system: Any, x: list[sp.Symbol], u: list[sp.Symbol]) -> tuple[lis
     scalars = {
         name: value
         for name, value in system.params.items()
-        if isinstance(value, numbers.Real) and not isinstance(value, bool) and np.isfinite(value)
+        if isinstance(value, numbers.Real) and not isinstance(value, bool) and math.isfinite(value)
         if isinstance(name, str) and name.isidentifier() and name not in taken
     }
 

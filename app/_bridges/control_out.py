@@ -11,6 +11,7 @@ from feasym.solvers.core.controller import Action, Memory, Status
 from feasym.solvers.core.model import lowered
 from feasym.solvers.feasibility.obstacle import why_no_input
 from feasym.solvers.feasibility.setup import Setup
+from feasym.symbolic.algebra import degree
 from feasym.symbolic.errors import ModelError, SolverError, shorten
 from feasym.symbolic.plant import Plant
 from feasym.symbolic.problem import Problem
@@ -51,9 +52,9 @@ def _plant(control: Any, problem: Problem, sampled: bool, name: str | None) -> A
     inputs = _labels(plant.inputs + plant.disturbances + plant.signals)
     about = {"states": states, "inputs": inputs, "outputs": states, "name": name, "dt": _dt(plant) if sampled else 0}
 
-    bound, both = f(model.t, x, drives, model.values[:fixed]), ca.vertcat(x, drives)
-    if plant.is_linear and inputs and not ca.depends_on(slope := ca.jacobian(bound, both), both):
-        offset, slopes = (part.full() for part in ca.Function("at", [both], [bound, slope])(0))
+    if inputs and plant.is_linear and degree(plant.f, {*plant.x, *plant.u, *plant.w, *plant.p[fixed:]}) <= 1:
+        bound, both = f(model.t, x, drives, model.values[:fixed]), ca.vertcat(x, drives)
+        offset, slopes = (part.full() for part in ca.Function("at", [both], [bound, ca.jacobian(bound, both)])(0))
         if not offset.any():
             A, B = np.hsplit(slopes, [len(states)])
             return control.ss(A, B, np.eye(len(states)), np.zeros_like(B), **about)

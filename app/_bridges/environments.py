@@ -13,10 +13,10 @@ from gymnasium.vector.utils import batch_space
 from feasym._bridges.episodes import Episodes
 from feasym.solvers.core.arrays import Floats, as_state
 from feasym.solvers.core.memories import completed
-from feasym.symbolic.errors import ModelError, choice, located
+from feasym.symbolic.errors import ModelError, shorten
 
 
-class Environment(gymnasium.Env[Floats, Any]):
+class Environment(gymnasium.Env[Any, Any]):
     """`reset(options={"state": ...})` starts from that state."""
 
     def __init__(self, episodes: Episodes) -> None:
@@ -111,13 +111,12 @@ def _spaces(episodes: Episodes) -> tuple[Box, Box]:
 
 
 def _first_states(episodes: Episodes, rng: np.random.Generator, options: Any, count: int) -> Floats:
-    with located("options"):
-        for key in options or ():
-            choice(key, ["state"])
     if not options:
         return episodes.starts(rng, count)
+    if options.keys() != {"state"}:
+        raise ModelError(f'options: got {shorten(", ".join(options))}, but the only one is "state".')
     problem = episodes.model.problem
-    states = completed(*options.values(), problem, "state")
+    states = completed(options["state"], problem, "state")
     if states.ndim == 1 or count == 1:
         states = np.tile(as_state(states, problem.plant, "state"), (count, 1))
     if states.shape[:-1] != (count,):

@@ -64,7 +64,8 @@ class Episodes:
         self._middle, self._reach = self.ranges.mean(1), np.diff(self.ranges)[:, 0] / 2
         with located("disturbance"):
             random = isinstance(disturbance, str) and choice(disturbance, ("random", "nominal")) == "random"
-        self._random = plant.ranges(plant.disturbances).T if random and plant.disturbances else None
+        low, high = plant.ranges(plant.disturbances).T[:, :, None]
+        self._random = (low, high - low) if random and plant.disturbances else None
         self._loop = ClosedLoop(model, Policy(np.copy), checked_disturbance(None if random else disturbance, plant))
         self.signals = None if signals is None else checked_signals(signals, model)
         self.filter = _checked_filter(safety_filter, problem)
@@ -106,7 +107,8 @@ class Episodes:
 
     def disturbances(self, rng: np.random.Generator, states: Floats, times: Floats) -> Floats:
         if self._random is not None:
-            return rng.uniform(*self._random, (len(times), self._random.shape[1])).T
+            low, width = self._random
+            return low + width * rng.random((len(low), len(times)))
         values = self._loop.disturbances(states, times)
         return values if values.ndim == 2 else values[:, None].repeat(len(times), 1)
 

@@ -24,7 +24,7 @@ def to_gymnasium(
 ) -> Any:
     """An environment whose reward is minus the stage cost, and whose `info["cost"]` is the constraints' violation.
 
-    start: a region with `.contains`, a map (its EFR's nodes), or states. By default the window's allowed states.
+    start: a set, a controller's map (its EFR's nodes), or states. By default the window's allowed states.
     duration: of an episode; 200 steps by default. terminate: whether a violation ends it too.
     normalize: whether actions run from -1 to 1, or are the inputs in their own units.
     action_range: maps inputs to the ranges that actions cover, in place of their bounds.

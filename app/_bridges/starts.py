@@ -20,10 +20,13 @@ _FIRST_BATCH, _LARGEST_BATCH = 16, 2**18
 
 def starts_in(given: Any, model: Model, surroundings: Floats, safety_filter: Any) -> Starts:
     """`surroundings` are the disturbances and signals with which the constraints are judged."""
-    if isinstance(owner := getattr(given, "problem", None), type(model.problem)) and owner.plant.x != model.plant.x:
+    given = getattr(given, "region", given)
+    if hasattr(given, "problem") and given.problem.plant.x != model.plant.x:
         raise ModelError("start: this region has other states than the problem; compute one for this problem.")
+    if isinstance(given, FeasibilityMap) and not hasattr(given, "safe_set"):
+        return _among(given.states[given.efr], model)  # between its nodes, each draw would cost a closed-loop run
     if given is not None and not hasattr(given, "contains"):
-        return _among(given.states[given.efr] if isinstance(given, FeasibilityMap) else given, model)
+        return _among(given, model)
 
     def allowed(states: Floats) -> Mask:
         inside = (model.excess(states, w=surroundings)[model.on_state] <= TOLERANCE).all(0)

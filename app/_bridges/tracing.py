@@ -39,6 +39,8 @@ class _Path:
         self._signs: dict[sp.Expr, set[int]] = {}
 
     def decide(self, relation: Any, left: sp.Expr, right: sp.Expr) -> bool:
+        if right.is_infinite:  # as in a clip on one side; every variable is finite
+            left = sp.S.Zero
         condition = relation(left, right)
         if condition in (sp.true, sp.false):
             return bool(condition)
@@ -84,6 +86,8 @@ class _Traced:
     __mul__, __rmul__ = _arithmetic(operator.mul), _arithmetic(operator.mul, True)
     __truediv__, __rtruediv__ = _arithmetic(operator.truediv), _arithmetic(operator.truediv, True)
     __pow__, __rpow__ = _arithmetic(operator.pow), _arithmetic(operator.pow, True)
+    __mod__ = _arithmetic(lambda a, b: a - b * sp.floor(a / b))
+    __floor__, __ceil__ = _arithmetic(sp.floor), _arithmetic(sp.ceiling)
     __neg__, __pos__, __abs__ = _arithmetic(operator.neg), _arithmetic(operator.pos), _arithmetic(sp.Abs)
     __lt__, __le__, __eq__, __ne__, __ge__, __gt__ = map(_comparison, _SIGNS)
 

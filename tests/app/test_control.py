@@ -55,7 +55,7 @@ def test_an_hjb_policy_closes_the_loop_at_the_lqr_poles():
     problem = fs.Problem(fs.from_control(system), "x[0]**2 + 3 * x[1]**2 + u[0]**2")
     loop = closed(problem, fs.solve_hjb(problem, degree=2))
     poles = ct.lqr(system, np.diag([1, 3]), 1)[2]
-    assert np.sort_complex(loop.linearize([0, 0]).poles()) == pytest.approx(np.sort_complex(poles), rel=1e-5)
+    assert np.sort_complex(loop.linearize([0, 0], []).poles()) == pytest.approx(np.sort_complex(poles), rel=1e-5)
 
 
 @pytest.mark.parametrize("rate", [{}, {"rate": 0.3}])
@@ -66,7 +66,7 @@ def test_an_mpc_runs_as_in_feasym_though_it_has_no_solution_at_zero(rate):
     loop = closed(problem, fs.controller(problem), sampled=True)
     for _ in range(2):
         response = ct.input_output_response(loop, run.t, 0, [*run.x[0], 0])
-        assert response.outputs[:-1].T == pytest.approx(run.x, abs=1e-9)
+        assert response.outputs[:-1] == pytest.approx(run.x.T, abs=1e-9)
         assert response.outputs[-1, :-1] == pytest.approx(run.u[:, 0], abs=1e-9)
 
 
@@ -83,6 +83,12 @@ def test_a_formula_follows_a_signal_on_a_plant_with_an_offset():
     loop = closed(problem, fs.controller(problem, "r - x"))
     response = ct.input_output_response(loop, t, 2, [0], params={"g": 3}, solve_ivp_kwargs={"rtol": 1e-9})
     assert response.outputs[0] == pytest.approx(5 * (1 - np.exp(-t)), abs=1e-5)
+
+
+@pytest.mark.parametrize(("rate", "value"), [("sign(s) + u", 4), ("s * x + u", 5), ("u + 1", 4)])
+def test_a_plant_that_is_linear_only_at_its_nominal_signals_is_no_state_space(rate, value):
+    system = fs.to_control(fs.Plant({"x": (0, 1)}, {"u": (0, 9)}, {"x": rate}, signals={"s": (0, 2)}))
+    assert not isinstance(system, ct.StateSpace) and system.dynamics(0, [1], [3, 2]) == [value]
 
 
 def cart(t, x, u, params):
@@ -106,6 +112,11 @@ def test_a_nonlinear_system_is_traced_down_its_branches(tmp_path):
     back = fs.to_control(fs.load(fs.save(plant, tmp_path / "cart.toml")))
     for t, *x, u in [*np.random.default_rng(0).uniform(-3, 3, (30, 4)), (0, 0, 0, 1)]:
         assert back.dynamics(t, x, [u]) == pytest.approx(system.dynamics(t, x, [u], {"mass": 4}), rel=1e-13)
+
+
+def test_remainders_and_clips_on_one_side_are_traced():
+    system = ct.nlsys(lambda t, x, u, p: np.clip(x, 0, np.inf) + u % 2 + np.floor(x), states=1, inputs=1, dt=True)
+    assert fs.simulate(fs.Problem(fs.from_control(system)), "-0.5", [-0.25], 2).x[:, 0].tolist() == [-0.25, 0.5, 2]
 
 
 @pytest.mark.parametrize(

@@ -63,4 +63,4 @@ def test_the_shell_completes_models_without_loading_any_mathematics(tmp_path):
     command = [sys.executable, "-X", "importtime", "-m", "feasym"]
     done = subprocess.run(command, env=os.environ | asked, cwd=tmp_path, capture_output=True, text=True, check=True)
     assert done.stdout.split() == ["brake.toml", "braking", "bridge/"]
-    assert not {line.split()[-1] for line in done.stderr.splitlines()} & {"casadi", "numpy", "pydantic", "sympy"}
+    assert not {line.split()[-1] for line in done.stderr.splitlines()} & {"casadi", "numpy", "scipy", "sympy"}
