@@ -29,7 +29,8 @@ MAX_LINE = 100_000
 _SEPARATORS = ",;\t| "
 _LINES_BEFORE_HEADER = 200
 _ROWS_AT_ONCE = 50_000
-_COMMENT = re.compile(r"%|#(?![A-Z/0]+[!?]|N/A|NV$|#+$)")  # but not a spreadsheet's error value
+_COMMENT = re.compile(r"%|```|#(?![A-Z/0]+[!?]|N/A|NV$|#+$)")  # but not a spreadsheet's error value
+_GROUPED = re.compile(r"\s*[-+−]?[1-9]\d{0,2}(?:[,.'’\s]\d{3})+(?:[,.]\d+)?\s*")  # with thousands marks
 
 
 def require_short(path: Path) -> None:
@@ -75,9 +76,11 @@ def _header(lines: Iterator[str], plant: Plant) -> tuple[list[str], str, int]:
 def from_text(file: TextIO, plant: Plant, time_unit: str | None) -> tuple[Floats, Any]:
     lines = _lines(file)
     headings, separator, line = _header(lines, plant)
+    if not line:
+        raise ModelError(f"it is empty; give a table with the columns {', '.join(column_names(plant))}.")
     (places, run_at), names = column_places(headings, plant), column_names(plant)
     units = [name_and_unit(headings[place])[1] for place in places]
-    reader, numbers, restarts = _rows(lines, separator), _Numbers(names), 0
+    reader, numbers, restarts = _rows(lines, separator), _Numbers(names, separator), 0
     runs: list[int] = []
     labels: dict[tuple[int, str], int] = {}
     for cells in reader:
@@ -110,12 +113,14 @@ def from_text(file: TextIO, plant: Plant, time_unit: str | None) -> tuple[Floats
 class _Numbers:
     """Cells of text turned into numbers a block at a time, so that a long log is never held as text."""
 
-    def __init__(self, names: Sequence[str]) -> None:
+    def __init__(self, names: Sequence[str], separator: str) -> None:
         self.names, self.count = names, 0
         self.cells: list[str] = []
         self.rows: list[int] = []
         self.blocks: list[Floats] = []
         self.marks: dict[str, str] = {}  # where each decimal mark was first seen
+        self.doubted = {",", "."} if separator == ";" else {","}  # marks that could all stand for thousands
+        self.has_whole_numbers = False
 
     def add(self, row: int, values: list[str]) -> None:
         self.rows.append(row)
@@ -128,6 +133,11 @@ class _Numbers:
         table = np.concatenate(self.blocks).reshape(-1, len(self.names))
         if len(table) < 2:
             raise ModelError(f"it has {len(table)} rows of numbers under its header; give a longer log.")
+        if self.has_whole_numbers and (doubted := self.doubted & self.marks.keys()):
+            raise ModelError(
+                f"{self.marks[doubted.pop()]}, which could be a decimal or thousands; "
+                "take out marks of thousands, or give every number its decimals."
+            )
         # A held input has no value at the end of its run, and the one before serves.
         ends = np.flatnonzero((np.diff(run, append=-1) != 0) & (np.diff(run, prepend=-1) == 0))
         ends = ends[np.isnan(table[ends, -inputs:]).all(1)]
@@ -147,6 +157,11 @@ class _Numbers:
             if mark in text and mark not in self.marks:
                 index = text.count("\0", 0, text.index(mark))
                 self.marks[mark] = f'{self._place(self.count + index)} has "{shorten(self.cells[index])}"'
+        for mark in self.doubted & self.marks.keys():
+            if not all(_GROUPED.fullmatch(cell) for cell in self.cells if mark in cell):
+                self.doubted.remove(mark)
+        if self.doubted & self.marks.keys() or not self.marks:
+            self.has_whole_numbers |= any(cell.strip(" -").isdigit() for cell in self.cells)
         plain = text.replace(",", ".").replace("−", "-").replace("_", "?").split("\0")
         try:
             values = np.array(plain, dtype=float)
@@ -155,9 +170,13 @@ class _Numbers:
         values = values if len(values) == len(self.cells) else np.array([_number(cell) for cell in self.cells])
         for index in np.flatnonzero(~np.isfinite(values)).tolist():
             if cell := self.cells[index].strip():
+                remedy = (
+                    "write it without marks of thousands"
+                    if _GROUPED.fullmatch(cell)
+                    else "correct it or remove that row"
+                )
                 raise ModelError(
-                    f'{self._place(self.count + index)}: "{shorten(cell)}" is not a finite number; '
-                    "correct it or remove that row."
+                    f'{self._place(self.count + index)}: "{shorten(cell)}" is not a finite number; {remedy}.'
                 )
         if len(self.marks) > 1:
             raise ModelError(f"{' but '.join(self.marks.values())}; use one decimal mark, and none for thousands.")

@@ -28,6 +28,7 @@ def read(tmp_path, text, problem=None, **keys):
         "t,x1,x2,u\n0,1.5,-2,0.25\n0.5,1.25,-1,0.5\n1,1,0,0.75",
         "\ufeffRig 2, Monday\r\n\r\nU [N];Note;X2 (rad/s);Time / s;x1\r\n0,25;a;-2;0;1,5\r\n;;;;\r\n"
         "0,5;;-1;0,5;1,25\r\n0,75;b;0;1;1\r\n",
+        "```csv\nt;x1;x2;u\n0;1,500;-2;0,250\n0,500;1,250;-1;0,500\n1;1;0;0,750\n```\n",
         "# t [s]  x1 x2 u\n 0  1.5 -2 2.5e-1\n.5 1.25 −1 .5\n1 1 0 .75\n",
         "t\tx1\tx2\tu\ns\trad\trad/s\tN\n0\t1.5\t-2\t.25\n.5\t1.25\t-1\t.5\n1\t1\t0\t.75\n",
         't,x1,x2,u,\n0,"1,5",-2,"0,25",\n"0,5","1,25",-1,"0,5",\n1,1,0,"0,75",\n',
@@ -50,7 +51,13 @@ def test_tables_as_people_save_them(tmp_path, text):
         ("t,x1,x2,x2,u\n0,1,2,3,4\n", "columns 3 and 4"),
         ("t,x1 (deg),x2,u\n0,1,2,3\n1,1,2,3\n", 'x1 is in "deg"'),
         ("t (ms),x1,x2,u\n0,1,2,3\n1,1,2,3\n", "time_unit"),
-        ("", "no column t"),
+        ("", "it is empty"),
+        (
+            't,x1,x2,u\n0,"1,250",2,3\n1,998,2,3\n',
+            'row 2, column x1 has "1,250", which could be a decimal or thousands',
+        ),
+        ("t;x1;x2;u\n0;1.250;2;3\n1;998;2;3\n", "a decimal or thousands"),
+        ("t;x1;x2;u\n0;1 250,5;2;3\n1;998;2;3\n", "without marks of thousands"),
     ],
 )
 def test_faults_name_their_place(tmp_path, text, message):
