@@ -8,7 +8,7 @@ import numpy as np
 
 from feasym.solvers.core.arrays import Floats
 from feasym.solvers.core.model import Model
-from feasym.solvers.core.polyhedra import box, project
+from feasym.solvers.core.polyhedra import box, project, values
 from feasym.solvers.feasibility.linear.program import affine
 from feasym.symbolic.errors import ModelError
 
@@ -90,6 +90,13 @@ def affine_system(model: Model, robust: bool = True) -> AffineSystem:
         rows[:, -1] += np.abs(sway).sum(1)
         limits = np.vstack([unit_rows(rows), limits])
     return AffineSystem(dynamics, spread, limits)
+
+
+def worst_row(model: Model, states: Floats) -> Floats:
+    """`worst_limit` from the matrices, which spares generating code for the constraints."""
+    rows = affine_system(model).limits[: len(model.limits)][model.on_state]
+    rows, sizes = rows[:, [*range(len(states)), -1]], np.abs(rows[:, :-1]).sum(1, keepdims=True)
+    return np.asarray(values(rows / np.where(sizes > 0, sizes, 1.0), scaled(model, states)).max(0, initial=-np.inf))
 
 
 def scaled_view(model: Model, states: Floats | None = None) -> Floats:

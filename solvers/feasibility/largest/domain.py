@@ -33,7 +33,7 @@ def require_fit(model: Model, counts: Ints) -> None:
 
 def fits(model: Model, counts: Ints | int, widening: int) -> bool:
     periodic = np.array([state.periodic for state in model.plant.states])
-    sizes = (counts + 2 * _padding(counts, widening) * ~periodic)[relevant_states(model)]
+    sizes = (counts + 2 * _padding(model, counts, widening) * ~periodic)[relevant_states(model)]
     return math.prod(sizes.tolist()) * (40 + 4 * len(disturbance_samples(model))) <= MAX_BYTES
 
 
@@ -48,7 +48,7 @@ def padded_axes(model: Model, counts: Ints, widening: int, relevant: Mask | None
         if not relevant[index]:
             nodes = np.array([(low + high) / 2])
         elif not state.periodic:
-            cells = int(_padding(counts[index], widening))
+            cells = int(_padding(model, counts[index], widening))
             steps = (nodes[1] - nodes[0]) * _widening_steps(cells, (len(nodes) - 1) * 8 ** (widening - 1))
             nodes = np.concatenate([low - steps[::-1], nodes, high + steps])
         axes.append(nodes)
@@ -76,8 +76,10 @@ def limit_table(model: Model, axes: tuple[Floats, ...]) -> Floats:
     return table.reshape(grid.shape)  # type: ignore[return-value]
 
 
-def _padding(counts: Ints | int, widening: int) -> Ints:
-    return np.asarray(np.clip(counts // 8, 4, 40) * widening)
+def _padding(model: Model, counts: Ints | int, widening: int) -> Ints:
+    """The table chooses the disturbances that a run meets, so with those it needs finer cells beyond the window."""
+    finer = {1: 4, 2: 4, 3: 2}.get(int(relevant_states(model).sum()), 1) if model.plant.disturbances else 1
+    return np.asarray(np.clip(counts // 8, 4, 40) * max(widening, finer))
 
 
 def _widening_steps(cells: int, reach: float) -> Floats:

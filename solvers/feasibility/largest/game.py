@@ -6,13 +6,16 @@ from typing import Any
 
 import casadi as ca
 import numpy as np
+import sympy as sp
 
 from feasym.solvers.core.arrays import Floats, Ints, Mask
 from feasym.solvers.core.model import Model, lowered
+from feasym.symbolic.algebra import nodes
 from feasym.symbolic.errors import ModelError
 
 _MOST_INPUTS = 125
 _MOST_DISTURBANCES = 128
+_DISTURBANCE_GAP = 0.02  # of a window: how far apart the next states of two neighbouring disturbances may lie
 _UNBOUNDED_REACH = 2.0  # in scales; one scale of an unbounded input moves a state across half its window
 
 
@@ -28,18 +31,46 @@ def searched_bounds(model: Model) -> Floats:
     return np.where(np.isfinite(model.bounds), model.bounds, reach)
 
 
-def enters_affinely(model: Model, symbols: ca.SX) -> bool:
-    return not symbols.numel() or bool(ca.is_linear(ca.vertcat(model.f, model.h), symbols))
+def enters_affinely(model: Model, *symbols: sp.Symbol) -> bool:
+    plant = model.plant
+    formulas = [*map(plant.expand, plant.f), *(limit.h for limit in model.limits)]
+    # Derivatives do not show a jump, such as that of sign(u).
+    if any(node.has(*symbols) for node in nodes(formulas) if node.is_Function):
+        return False
+    return not symbols or bool(ca.is_linear(ca.vertcat(model.f, model.h), model.lower(symbols)))
 
 
-def disturbance_samples(model: Model) -> Floats:
-    """The corners of the disturbances' box, and points between them for those that do not enter affinely."""
-    counts = [2 if enters_affinely(model, w) else 9 for w in model.w.elements()]
+@lru_cache(maxsize=16)
+def disturbance_samples(model: Model, *barriers: sp.Expr) -> Floats:
+    """The corners of the disturbances' box, and points between them where the worst case may lie there.
+
+    It may if a disturbance does not enter affinely, or if a constraint or one of `barriers` is not linear: then the
+    next states of two corners can lie on either side of an obstacle.
+    """
+    plant, ranges = model.plant, model.plant.ranges(model.plant.disturbances)
+    counts = np.array([2 if enters_affinely(model, w) else 9 for w in plant.w], np.int64)
     if np.prod(counts, dtype=float) > _MOST_DISTURBANCES:
         raise ModelError(
             f"[disturbances]: their worst case needs more than {_MOST_DISTURBANCES} samples a step; merge some of them."
         )
-    return lattice(model.plant.ranges(model.plant.disturbances), counts)
+    curved = len(counts) > 0 and plant.degree(*barriers, *(limit.h for limit in model.limits)) > 1
+    wanted = counts.copy()
+    for index, (w, width) in enumerate(zip(model.w.elements(), np.ptp(ranges, axis=1), strict=True)):
+        spans = [0.0]
+        if (curved or counts[index] > 2) and plant.dt is not None:
+            spans += [_span(model, ca.jacobian(model.next_state, w) * width, np.ptp(model.window, axis=1))]
+        if counts[index] > 2 and model.limits:
+            spans += [_span(model, ca.jacobian(model.h, w) * width, 2 * model.limit_scales)]
+        wanted[index] = np.clip(1 + np.ceil(max(spans) / _DISTURBANCE_GAP - 1e-9), counts[index], 51)
+    while wanted.prod(dtype=float) > _MOST_DISTURBANCES:
+        wanted[(wanted - counts).argmax()] -= 1
+    return lattice(ranges, wanted)
+
+
+def _span(model: Model, motion: ca.SX, sizes: Floats) -> float:
+    """The largest part of its size that an entry of `motion` takes, at typical states and inputs."""
+    spans = np.abs(model.kernel(motion)(*model.scales.samples())) / sizes[:, None]
+    return float(spans[np.isfinite(spans)].max(initial=0.0))
 
 
 def worst_limit(model: Model, states: Floats) -> Floats:
@@ -83,15 +114,16 @@ def sampled(model: Model, step: float | None) -> Model:
 def input_counts(model: Model, cell: Floats) -> tuple[Ints, bool]:
     """How many values of each input to try, and whether they leave gaps that a sweep must search."""
     wanted = []
-    for u, width in zip(model.u.elements(), np.ptp(searched_bounds(model), axis=1), strict=True):
+    affine = [enters_affinely(model, u) for u in model.plant.u]
+    for u, width, plain in zip(model.u.elements(), np.ptp(searched_bounds(model), axis=1), affine, strict=True):
         cells = np.median(cells_moved(model, ca.jacobian(model.next_state, u) * width, cell))
-        wanted.append(max(1 + 2 * int(np.ceil(min(cells, 1e6) / 6)), 3 if enters_affinely(model, u) else 13))
+        wanted.append(max(1 + 2 * int(np.ceil(min(cells, 1e6) / 6)), 3 if plain else 13))
     counts = np.minimum(np.array(wanted, np.int64), 33)
     while counts.prod(dtype=float) > _MOST_INPUTS and counts.max() > 2:
         counts[counts.argmax()] = max(counts.max() - 2, 2)
     if counts.prod(dtype=float) > 2 * _MOST_INPUTS:
         raise ModelError(f"[inputs]: {len(counts)} are too many to search on a grid; use at most 7.")
-    return counts, bool((counts < wanted).any()) or not enters_affinely(model, model.u)
+    return counts, bool((counts < wanted).any()) or not enters_affinely(model, *model.plant.u)
 
 
 def input_samples(model: Model, counts: Ints) -> Floats:
@@ -103,7 +135,7 @@ def input_samples(model: Model, counts: Ints) -> Floats:
     return np.vstack([idle, inputs[order[sizes[order] > 1e-9]]])
 
 
-def _wrapped(model: Model, state: ca.SX) -> ca.SX:
+def wrapped(model: Model, state: ca.SX) -> ca.SX:
     """Constraints and targets read a periodic state within its window."""
     parts = zip(state.elements(), model.plant.states, model.window.tolist(), strict=True)
     return ca.vertcat(*(x - (b - a) * ca.floor((x - a) / (b - a)) if each.periodic else x for x, each, (a, b) in parts))
@@ -122,13 +154,13 @@ def compiled(model: Model, step: float | None) -> tuple[int, int]:
     x, u, w = held.x, held.u, held.w
     graph = held.function(held.next_state, held.h / ca.DM(model.limit_scales) if model.limits else ca.SX(-1.0))
     after, now = graph(x, u, w, held.values, 0.0)
-    after = _wrapped(model, after)
+    after = wrapped(model, after)
     then = graph(after, u, w, held.values, 0.0)[1]
     if step is None:
         rows = ca.vertcat(*((then if alone else now)[i] for i, alone in enumerate(model.on_state.tolist() or [True])))
     else:
         half = sampled(model, step / 2)
-        midway = _wrapped(model, half.function(half.next_state)(x, u, w, half.values, 0.0))
+        midway = wrapped(model, half.function(half.next_state)(x, u, w, half.values, 0.0))
         middle = graph(midway, u, w, held.values, 0.0)[1]
         # A parabola rises an eighth of its second difference above its samples. Allow twice that.
         rising = ca.logic_and(middle > now, middle > then)

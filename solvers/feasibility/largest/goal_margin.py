@@ -20,6 +20,7 @@ from feasym.solvers.feasibility.largest.goal_kernels import back_up
 from feasym.solvers.feasibility.largest.grid_set import around, game_of, overstated
 from feasym.solvers.feasibility.largest.kernels import Game, Scratch
 from feasym.solvers.feasibility.largest.margin import holding_time, margin_floor
+from feasym.solvers.feasibility.largest.obstacles import thin_obstacles
 from feasym.symbolic.errors import ModelError
 
 _MOST_STEPS = 2000
@@ -57,6 +58,11 @@ def solve_goal(model: Model, counts: Ints, goal: Goal) -> GoalGrid:
         raise ModelError(f"target: a grid serves {MAX_STATES} states at most, and with it {relevant.sum()} matter.")
     cell, axes = cell_sizes(model, counts, relevant), padded_axes(model, counts, 1, relevant)
     step = None if model.plant.dt is not None else holding_time(model, cell)
+    if step and thin_obstacles(model, axes).any():
+        raise ModelError(
+            "resolution: an obstacle may be under three cells thick, so a run in continuous time could step across it; "
+            "use a higher resolution, or give the plant a step."
+        )
     if step and goal.duration:
         step = goal.duration / steps_in(goal.duration, step)
     steps = goal.steps(step or model.dt)

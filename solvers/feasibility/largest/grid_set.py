@@ -31,6 +31,7 @@ from feasym.symbolic.problem import Problem
 
 # A run meets the disturbance that is worst by the table. Its extra strength covers the sequences that are worse.
 _OVERSTATED = 1.02
+_MISLED = 0.9  # of the floor: above this the table no longer tells which disturbance is worst
 _RUNS_A_TASK = 512
 _FINE_ROUNDS = 8
 
@@ -78,7 +79,7 @@ class GridSet(SafeSet):
     """fenced, hopeful: the scaled margin when leaving the grid counts as lost, and when it costs nothing.
 
     core, core_level: the core is where `core`, which is `fenced` at its worst a cell away, is at most that level.
-        The level is -inf where there is no core.
+        The level is -inf where there is no core. In continuous time, `core` is `kernels.CLOSED` at thin obstacles.
     lost_level: no run was seen to be safe from where `hopeful` is above this.
     floor: the margin is level below -floor.
     input_counts, rounds: how many values of each input are tried, and how often the best is refined.
@@ -203,8 +204,8 @@ class GridSet(SafeSet):
         margin[np.isnan(margin)] = np.inf
         doubted = np.flatnonzero((h <= TOLERANCE) & (self.core(states) > self.core_level))
         runs, seen = self.settle(states.take(doubted, 1), retry=retry), margin[doubted]
-        # One run does not cover every sequence of disturbances, so there the table must agree.
-        safe = runs.safe & (seen <= 0) if len(self.game.disturbances) > 1 else runs.safe
+        # One run does not cover every sequence of disturbances, so there the table must nearly agree.
+        safe = runs.safe & (seen <= _MISLED * self.floor) if len(self.game.disturbances) > 1 else runs.safe
         margin[doubted] = np.where(safe, np.minimum(np.maximum(seen, runs.peaks), 0), np.maximum(seen, TOLERANCE))
         broke[doubted] = runs.fates == kernels.BROKE
         return margin, broke

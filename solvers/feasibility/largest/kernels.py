@@ -17,14 +17,19 @@ Index = int | np.int64  # a literal would have Numba compile the function again
 # How a run ended.
 BROKE, UNDECIDED, IN_CORE, AT_REST, SURVIVED = range(5)
 
+CLOSED = 1e30  # in the core's table: a run that comes here may pass through an obstacle between its samples
+
 _NOT_FINITE = 1e30
 _TIE_BREAK = 1e-4  # the weight of the constraints' own value, which decides where the margin is level
 _BREAKING = 1e3  # the price of breaking a constraint now rather than, by interpolation, later
 _STILL = 1e-12
 _STEPS_STILL = 12
 _SCATTER = 1e-3
+_HIGH, _LOW, _EARLIER_HIGH, _EARLIER_LOW, _EARLIER_FALL = range(5)  # the rows of a trend
 _TOLERANCE = 1e-11
+_DRIFT = 1e-9
 _PRESSED_ROUNDS = 5
+_DOOMED = 0.05  # of the floor: a margin above this is more than the error of a run along a limit
 
 
 class Game(NamedTuple):
@@ -63,7 +68,7 @@ class Scratch(NamedTuple):
         n, m, (count, q) = len(game.scales), len(game.bounds), game.disturbances.shape
         vectors = (np.zeros(size) for size in (n + m + q, n + game.rows, n + game.rows, m, n + game.rows))
         indices = (np.zeros(size, np.int64) for size in (count, count, 2**n))
-        return cls(*vectors, *indices, np.zeros(2**n), np.zeros((3, game.rows)))  # type: ignore[call-arg,arg-type]
+        return cls(*vectors, *indices, np.zeros(2**n), np.zeros((5, n + game.rows)))  # type: ignore[call-arg,arg-type]
 
 
 @lean
@@ -222,6 +227,29 @@ def sweep(
 
 
 @lean
+def _closing(game: Game, mesh: Mesh, s: Scratch, doomed: bool) -> bool:
+    """Whether the span that ends now leaves the run in doubt. Starts the next, which is twice as long.
+
+    It does if a constraint peaks higher than in the span before, or recedes ever more slowly and so may turn round,
+    or if a state drifts: on the grid, where the sweeps may not have seen so slow a motion, or while the margin says
+    that the run is `doomed`.
+    """
+    n, closing = len(game.scales), False
+    watched = doomed or find_corners(mesh, s.given, s.corners, s.weights)[1]
+    for i in range(len(s.best_after)):
+        high, low = s.trend[_HIGH, i], s.trend[_LOW, i]
+        rise, fall = high - s.trend[_EARLIER_HIGH, i], s.trend[_EARLIER_LOW, i] - low
+        if i >= n:
+            closing |= rise > _TOLERANCE + _SCATTER * min(high - low, -high)
+            closing |= _DRIFT + (high - low) / 2 < fall < 2 * (1 - _SCATTER) * s.trend[_EARLIER_FALL, i]
+        elif watched and mesh.counts[i] > 1:
+            closing |= max(rise, fall) > _DRIFT * game.scales[i] + (high - low) / 4
+        s.trend[_EARLIER_HIGH, i], s.trend[_EARLIER_LOW, i], s.trend[_EARLIER_FALL, i] = high, low, fall
+        s.trend[_HIGH, i] = s.trend[_LOW, i] = s.best_after[i]
+    return closing
+
+
+@lean
 def run(
     game: Game,
     mesh: Mesh,
@@ -240,9 +268,8 @@ def run(
 ) -> None:
     """Follow the input that is safest by V from each row of `starts`, on the true step map and constraints.
 
-    After `least_steps`, a run ends where `core` is at most `level`. It survives if no constraint peaks higher than in
-    the span before, over spans that double up to 4 times `patience`. Fills in its fate, its highest constraint
-    value and its first input.
+    After `least_steps`, a run ends where `core` is at most `level`. It survives if a span leaves no doubt, over spans
+    that double up to 4 times `patience`. Fills in its fate, its highest constraint value and its first input.
     """
     n = len(game.scales)
     for index in range(len(starts)):
@@ -258,6 +285,8 @@ def run(
                 if inside and depth <= level:
                     fate = IN_CORE
                     break
+                if depth > math.sqrt(CLOSED):
+                    break
                 if not inside and level > -np.inf:  # no margin, so that a filter keeps its runs on the grid
                     peak = max(peak, 0.0)
             score, _ = best_input(game, mesh, V, s, np.int64(-1), beyond, np.int64(0), -np.inf, rounds)
@@ -266,20 +295,17 @@ def run(
                     inputs[index, j] = s.best[j]
             if score >= _NOT_FINITE:
                 break
-            move, closing = 0.0, False
+            move = 0.0
             for i in range(n):
                 if mesh.counts[i] > 1:
                     move = max(move, abs(s.best_after[i] - s.given[i]) / game.scales[i])
                 s.given[i] = s.best_after[i]
-            for row in range(game.rows):
-                h = s.best_after[n + row]
-                peak = max(peak, h)
-                high = max(s.trend[1, row], h) if step else h
-                low = min(s.trend[2, row], h) if step else h
-                if step == span_end:
-                    closing |= high - s.trend[0, row] > _TOLERANCE + _SCATTER * min(high - low, -high)
-                    s.trend[0, row], high, low = high, h, h
-                s.trend[1, row], s.trend[2, row] = high, low
+            for i in range(n + game.rows):
+                value = s.best_after[i]
+                peak = max(peak, value) if i >= n else peak
+                s.trend[_HIGH, i] = max(s.trend[_HIGH, i], value) if step else value
+                s.trend[_LOW, i] = min(s.trend[_LOW, i], value) if step else value
+            closing = step == span_end and _closing(game, mesh, s, score > _DOOMED * game.floor)
             # Barely moving is not enough: a run that leaves an unstable rest moves more at each step.
             still, last_move = still + 1 if move <= min(_STILL, last_move) else 0, move
             if peak > _TOLERANCE or still == _STEPS_STILL or (step == span_end >= patience and not closing):

@@ -5,12 +5,13 @@ from dataclasses import replace
 import casadi as ca
 import numpy as np
 
-from feasym.solvers.core.arrays import Floats, Ints
+from feasym.solvers.core.arrays import Floats, Ints, Mask
 from feasym.solvers.core.grid_function import GridFunction
 from feasym.solvers.core.model import Model
 from feasym.solvers.core.trend import MINIMUM_STEPS
 from feasym.solvers.feasibility.largest import kernels
 from feasym.solvers.feasibility.largest.domain import cell_sizes, limit_table, padded_axes
+from feasym.solvers.feasibility.largest.equilibria import safe_equilibria
 from feasym.solvers.feasibility.largest.game import (
     cells_moved,
     input_counts,
@@ -20,11 +21,15 @@ from feasym.solvers.feasibility.largest.game import (
     worst_limit,
 )
 from feasym.solvers.feasibility.largest.grid_set import GridSet
+from feasym.solvers.feasibility.largest.obstacles import thin_obstacles, widened
 
 _CELLS_TO_FLOOR = 4
 _RESOLUTIONS = (0.005, 0.03, 0.1)  # of the floor: a smaller rise is ignored
 _LEAK = 1 / 8  # times floor²: interpolation errs by a cell squared, also where no sampled run shows it
 _MOST_SWEEPS = 600
+_HIGHEST_FLOOR = 1e20  # the tables are of single precision
+_THIN = 4  # floors: the margin at a thin obstacle, high enough that interpolation does not wear its wake away
+_PROBES_AT_ONCE = 128
 _CORE_DEPTHS = (0.75, 0.9, 0.98)  # of the deepest margin. Where the margin jumps at the boundary, that lies at half.
 _AUDITS = ((4096, 8), (128, 400))  # runs, and the steps before which each may not end
 
@@ -46,18 +51,23 @@ def solve_margin(model: Model, counts: Ints, widening: int) -> GridSet:
 
     # Interpolation leaks a little of the lost side into every cell, and on a coarse grid that adds up until nothing
     # is deep. Ignoring larger rises stops the leak, and it is still the runs that decide.
-    finest = _with_core(_swept(start, _RESOLUTIONS[0]), model)
+    thin = thin_obstacles(model, axes)
+    if step and thin.any():  # in continuous time no run may step across one
+        thin = widened(thin, periodic, 1, 1)
+    finest = _with_core(_swept(start, _RESOLUTIONS[0], thin), model, thin)
     for resolution in () if finest.fenced.values.min() < -floor / 2 else _RESOLUTIONS[1:]:
-        if (found := _with_core(_swept(start, resolution), model)).has_core:
+        if (found := _with_core(_swept(start, resolution, thin), model, thin)).has_core:
             return _with_lost_level(found, model)
     return _with_lost_level(finest, model)
 
 
-def _swept(start: GridSet, resolution: float) -> GridSet:
+def _swept(start: GridSet, resolution: float, thin: Mask) -> GridSet:
     found = replace(start, fenced=replace(start.fenced, values=start.fenced.values.copy()))
     sweeper = _Sweeper(found, resolution * found.floor)
     sweeper.converge(found.game, beyond=-found.floor)
     hopeful = replace(found.fenced, values=found.fenced.values.copy())
+    if thin.any():
+        sweeper.lift(np.flatnonzero(thin), _THIN * found.floor)
     sweeper.converge(found.overstated, beyond=found.floor)
     return replace(found, hopeful=hopeful)
 
@@ -71,6 +81,10 @@ class _Sweeper:
         cells = np.full((size, len(found.game.disturbances)), size, np.uint32)
         seen = np.where(2 * found.floor < self.V, np.uint32(2**32 - 1), np.uint32(0))  # far outside, h will do
         self.ledger = kernels.Ledger(cells, np.zeros(size, np.uint8), seen, np.zeros(size + 1, np.uint32))
+
+    def lift(self, nodes: Ints, level: float) -> None:
+        self.V[nodes] = np.maximum(self.V[nodes], level)
+        self.ledger.changed[:] = self.clock
 
     def converge(self, game: kernels.Game, beyond: float) -> None:
         mesh, scratch = self.found.fenced.mesh, kernels.Scratch.of(game)
@@ -103,12 +117,14 @@ def margin_floor(model: Model, cell: Floats, counts: Ints) -> float:
         moves = np.diag(np.where(np.isfinite(cell), cell, 0.0))
         change = np.max([np.abs(worst_limit(model, states[:, near] + move[:, None]) - h[near]) for move in moves], 0)
     change = change[np.isfinite(change) & (change > 0)]
-    return _CELLS_TO_FLOOR * float(np.median(change) if len(change) else 2 / counts.max())
+    return min(_CELLS_TO_FLOOR * float(np.median(change) if len(change) else 2 / counts.max()), _HIGHEST_FLOOR)
 
 
-def _with_core(found: GridSet, model: Model) -> GridSet:
+def _with_core(found: GridSet, model: Model, thin: Mask) -> GridSet:
     """The widest core from whose rim the safest policy always comes back to it, or lasts, on the true plant."""
     found = replace(found, core=_worst_nearby(found.fenced))
+    if found.step and thin.any():
+        found.core.values[widened(thin, found.core.periods > 0, 1, 1)] = kernels.CLOSED
     deepest = float(found.core.values.min())
     if deepest > -found.floor / 20:
         return found
@@ -124,10 +140,21 @@ def _with_lost_level(found: GridSet, model: Model) -> GridSet:
     """A safe run from where the table says lost shows how far the table is off. Believe it only well above that."""
     states = window_samples(model)
     levels = found.least_nearby(states)
-    doomed = (levels > 0) & (worst_limit(model, states) <= 0)
-    error = float(levels[doomed][found.settle(states[:, doomed]).safe].max(initial=0.0))
     least = found.lost_level if found.has_core else found.floor / 2  # with no core to steer for, runs fail needlessly
-    return replace(found, lost_level=max(least, 2 * error, _LEAK * found.floor**2))
+    least, undecided = max(least, _LEAK * found.floor**2), 0
+    if not (found.has_core and model.plant.disturbances):  # no sampled run finds a set that is thinner than a cell
+        least = max(least, 2 * float(np.nanmax(found.least_nearby(safe_equilibria(model)), initial=0.0)))
+    doomed = np.flatnonzero((2 * levels > least) & (worst_limit(model, states) <= 0))
+    doomed = doomed[np.argsort(-levels[doomed])]
+    for start in range(0, len(doomed), _PROBES_AT_ONCE):
+        probes = doomed[start : start + _PROBES_AT_ONCE]
+        runs = found.settle(states[:, probes])
+        if runs.safe.any():
+            return replace(found, lost_level=2 * float(levels[probes[runs.safe][0]]))
+        undecided += int((runs.fates == kernels.UNDECIDED).sum())
+        if undecided >= _PROBES_AT_ONCE:  # such runs are long and show nothing, so the rest are taken to be safe
+            return replace(found, lost_level=2 * float(levels[probes[-1]]))
+    return replace(found, lost_level=least)
 
 
 def _worst_nearby(table: GridFunction) -> GridFunction:
@@ -143,8 +170,9 @@ def _worst_nearby(table: GridFunction) -> GridFunction:
 
 
 def _returns(found: GridSet, starts: Floats, steps: int) -> bool:
-    safe = found.follow(starts, True, steps * found.patience // MINIMUM_STEPS).safe
-    return bool(len(safe) and safe.all())
+    """A few runs go first, since those that fail can be long."""
+    parts, least_steps = np.split(starts, [32, 512], axis=1), steps * found.patience // MINIMUM_STEPS
+    return starts.size > 0 and all(found.follow(part, True, least_steps).safe.all() for part in parts)
 
 
 def _core_samples(found: GridSet, model: Model) -> Floats:

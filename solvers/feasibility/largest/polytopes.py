@@ -10,6 +10,7 @@ from feasym.solvers.core.model import Model
 from feasym.solvers.core.policies import formulas
 from feasym.solvers.core.polyhedra import Shape, project
 from feasym.solvers.core.polytope import Polytope
+from feasym.solvers.core.setpoint import Setpoint, complete
 from feasym.solvers.feasibility.largest.affine import affine_system, input_limits, scaled_view, unit_rows
 from feasym.solvers.feasibility.largest.recursion import largest_invariant
 from feasym.solvers.feasibility.largest.regulator import own_regulator
@@ -72,8 +73,8 @@ def _law(model: Model, gain: Any) -> Floats:
     elif K.size != m * n or K.shape not in ((m, n), (m * n,), ()) or not np.isfinite(K).all():
         raise ModelError(f"gain: got numbers of shape {K.shape}, but K must be finite, {m} x {n}: a row an input.")
     else:
-        rest = [plant.number(dict(model.problem.setpoint).get(symbol, 0)) for symbol in plant.x + plant.u]
-        inputs = ca.DM(rest[n:]) - ca.mtimes(ca.DM(K.reshape(m, n)), model.x - ca.DM(rest[:n]))
+        rest = complete(model) if model.problem.setpoint else Setpoint(np.zeros(n), np.zeros(m))
+        inputs = ca.DM(rest.u) - ca.mtimes(ca.DM(K.reshape(m, n)), model.x - ca.DM(rest.x))
     return affine(model, (inputs - ca.DM(scales.input_origin)) / ca.DM(scales.input))[:, [*range(n), -1]]
 
 

@@ -13,6 +13,7 @@ from feasym.solvers.core.grid import Grid
 from feasym.solvers.core.model import lowered
 from feasym.solvers.core.polytope import Polytope
 from feasym.solvers.core.tolerance import TOLERANCE
+from feasym.solvers.feasibility.largest.affine import worst_row
 from feasym.solvers.feasibility.largest.game import worst_limit
 from feasym.solvers.feasibility.largest.safe_set import SafeSet
 from feasym.solvers.feasibility.result import FeasibilityMap, Label
@@ -135,6 +136,7 @@ class LargestEFR(FeasibilityMap):
 
 
 def _labels(safe_set: SafeSet, states: Floats) -> Ints:
-    violating = worst_limit(lowered(safe_set.problem), states) > TOLERANCE
+    worst = worst_row if hasattr(safe_set, "inner") else worst_limit
+    violating = worst(lowered(safe_set.problem), states) > TOLERANCE
     verdicts = [Label.VIOLATING, Label.ENDLESS, Label.INFEASIBLE]
     return np.select([violating, *safe_set.decide(states)], verdicts, Label.UNKNOWN)

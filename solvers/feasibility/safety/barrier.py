@@ -10,7 +10,7 @@ import sympy as sp
 
 from feasym.solvers.core.arrays import Floats, Mask
 from feasym.solvers.core.model import Kernel, lowered
-from feasym.solvers.feasibility.largest.game import disturbance_samples, worst_limit
+from feasym.solvers.feasibility.largest.game import disturbance_samples, worst_limit, wrapped
 from feasym.solvers.feasibility.largest.safe_set import MARGIN, PlainData
 from feasym.symbolic.algebra import symbols_in
 from feasym.symbolic.errors import ModelError, located
@@ -67,7 +67,7 @@ class Barrier(PlainData):
     @cached_property
     def input_rows(self) -> int:
         model = lowered(self.problem)
-        return int((~model.on_state).sum()) * len(disturbance_samples(model))
+        return int((~model.on_state).sum()) * len(disturbance_samples(model, *self.functions))
 
     @property
     def required(self) -> Mask:
@@ -94,9 +94,9 @@ class Barrier(PlainData):
         if model.plant.dt is None:
             slowing, staying = ca.SX(0, 1), ca.jtimes(B, model.x, model.f) / self.rate + B
         else:
-            staying = ca.substitute(ca.vertcat(B, alone), model.x, model.next_state)
+            staying = ca.substitute(ca.vertcat(B, alone), model.x, wrapped(model, model.next_state))
             slowing = (staying[: B.numel()] - (1 - self.rate) * B) / self.rate if self.rate < 1 else ca.SX(0, 1)
-        samples = disturbance_samples(model)
+        samples = disturbance_samples(model, *self.functions)
         groups = [model.function(ca.SX(rows)) for rows in (slowing, staying, mixed)]
         rows = ca.vertcat(*(group(model.x, model.u, w, model.p, model.t) for group in groups for w in samples))
         return ca.cse(rows), np.arange(rows.numel()) >= slowing.numel() * len(samples)
