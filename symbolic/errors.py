@@ -63,7 +63,7 @@ def choice(value: object, options: Iterable[str]) -> str:
 def whole_number(value: object, least: int, most: int) -> int:
     """`value` as an integer in a range."""
     if isinstance(value, numbers.Real) and not isinstance(value, bool):
-        number = float(value) if abs(value) < 1e308 else math.inf
+        number = math.inf if isinstance(value, int) and abs(value) > 1e308 else float(value)
         if number.is_integer() and least <= number <= most:
             return int(number)
         value = f"{number:.12g}"

@@ -31,11 +31,16 @@ def column_names(plant: Plant) -> list[str]:
     return ["time" if "t" in names else "t", *names]
 
 
-def name_and_unit(cell: str) -> tuple[str, str]:
+def _name_and_unit(cell: str) -> tuple[str, str]:
     """A column's name and its unit."""
     parts = _HEADING.fullmatch(fold(cell).strip().lstrip("#%'").strip())
     assert parts is not None
     return parts["name"], (parts["unit"] or parts["after"] or "").strip()
+
+
+def unit_of(heading: str, name: str) -> str:
+    """A name such as `dx/dt` or `prev(u)` only looks as if it had a unit."""
+    return "" if fold(heading).strip().lstrip("'") == fold(name) else _name_and_unit(heading)[1]
 
 
 def _loose(name: str) -> str:
@@ -49,11 +54,11 @@ def plain_unit(text: str) -> str:
 
 def candidates(headings: Sequence[str], names: Sequence[str]) -> list[list[int]]:
     """The columns that each name could be. Exact spellings come first, so that `t` and `T` stay apart."""
-    found, wanted = [name_and_unit(cell)[0] for cell in headings], [fold(name) for name in names]
+    found, wanted = [_name_and_unit(cell)[0] for cell in headings], [fold(name) for name in names]
 
     def places(name: str) -> list[int]:
         spellings = {"t", "time"} if name == wanted[0] else {_loose(name)}
-        exact = [index for index, cell in enumerate(headings) if name in (found[index], fold(cell).strip())]
+        exact = [index for index, cell in enumerate(headings) if name in (found[index], fold(cell).strip().lstrip("'"))]
         return exact or [index for index, each in enumerate(found) if each not in wanted and _loose(each) in spellings]
 
     return [places(name) for name in wanted]

@@ -15,10 +15,10 @@ from feasym._logs.headings import (
     candidates,
     column_names,
     column_places,
-    name_and_unit,
     plain_unit,
     require_units,
     time_factor,
+    unit_of,
 )
 from feasym.solvers.core.arrays import Floats
 from feasym.solvers.hjb.data import MAX_SAMPLES
@@ -79,7 +79,7 @@ def from_text(file: TextIO, plant: Plant, time_unit: str | None) -> tuple[Floats
     if not line:
         raise ModelError(f"it is empty; give a table with the columns {', '.join(column_names(plant))}.")
     (places, run_at), names = column_places(headings, plant), column_names(plant)
-    units = [name_and_unit(headings[place])[1] for place in places]
+    units = [unit_of(headings[place], name) for place, name in zip(places, names, strict=True)]
     reader, numbers, restarts = _rows(lines, separator), _Numbers(names, separator), 0
     runs: list[int] = []
     labels: dict[tuple[int, str], int] = {}

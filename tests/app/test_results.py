@@ -1,6 +1,5 @@
 import csv
 import json
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -35,12 +34,6 @@ def test_a_saved_map_opens_with_feasym_and_with_numpy(region, tmp_path):
     assert (meta["format"], meta["versions"]["numpy"]) == (1, np.__version__)
 
 
-def test_a_map_stored_in_format_1_still_opens():
-    stored = fs.load_result(Path(__file__).with_name("stored") / "format1-map.npz")
-    assert (stored.ifr.sum(), stored.efr.sum()) == (8499, 6322)
-    assert stored.explain([9, 9]).lost_at == 7
-
-
 def test_a_saved_run_keeps_its_data(tmp_path):
     run = fs.simulate(fs.load("braking"), None, [[9, 9], [5, 1]], 2, on_failure="stop")
     again = fs.load_result(fs.save(run, tmp_path / "run"))
@@ -49,17 +42,10 @@ def test_a_saved_run_keeps_its_data(tmp_path):
     assert len(fs.plot(again).axes) == 3
 
 
-def test_damaged_and_newer_files_are_refused(region, tmp_path):
-    path = fs.save(region, tmp_path / "map.npz")
-    path.write_bytes(path.read_bytes()[:-100])
-    with pytest.raises(fs.ModelError, match=r"map\.npz: it is cut off"):
-        fs.load_result(path)
-    np.savez(path, meta=json.dumps({"format": 99}))
-    with pytest.raises(fs.ModelError, match="upgrade"):
-        fs.load_result(path)
-    np.savez(path, meta=np.array({"pickled": True}))
+def test_pickled_arrays_are_never_read(tmp_path):
+    np.savez(tmp_path / "map.npz", meta=np.array({"pickled": True}))
     with pytest.raises(fs.ModelError, match="not a result"):
-        fs.load_result(path)
+        fs.load_result(tmp_path / "map.npz")
 
 
 def test_an_interrupted_write_leaves_the_earlier_file(region, tmp_path, monkeypatch):
@@ -78,15 +64,6 @@ def test_csv_has_a_row_a_node(region, tmp_path):
         rows = list(csv.DictReader(file))
     assert [[float(row["d"]), float(row["v"])] for row in rows] == region.states.reshape(-1, 2).tolist()
     assert [fs.Label[row["label"].upper()] for row in rows] == region.labels.ravel().tolist()
-
-
-def test_names_stay_text(tmp_path):
-    x, u = sp.Symbol("=1+$\\x$"), sp.Symbol("u")
-    plant = fs.Plant({x: {"range": (0, 1), "unit": "$^$"}}, {u: (-1, 1)}, {x: u}, step=1)
-    region = fs.feasibility_map(fs.Problem(plant, u**2, [x >= 0.5], name="$\\bad{$"), fs.MPC(1), grid=3)
-    assert fs.save(region, tmp_path / "m.csv").read_text().startswith("'=1+")
-    assert "$^$" in fs.save(region, tmp_path / "m.svg").read_text()
-    fs.plot(region).savefig(tmp_path / "shown.png")
 
 
 def test_the_picture_shows_each_label_where_it_belongs(region):

@@ -1,4 +1,5 @@
 import pickle
+import re
 
 import numpy as np
 import pytest
@@ -102,3 +103,60 @@ def test_bad_input_gets_one_line_and_status_2(feasym, tmp_path, old, new, messag
 def test_an_equality_written_with_two_signs_is_explained():
     with pytest.raises(fs.ModelError, match=r"sympy\.Eq"):
         fs.MPC(5, terminal=[x == 0])
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ('v\u00a0= "a"', "column 2 holds an invisible no-break space"),
+        ("```", "Markdown fence"),
+        ("v = “a”", "straight quotes"),
+        ("v = −1", "minus sign"),
+        ("v = 0,5", "decimals with a point"),
+        ("v = .5", "both sides of the point"),
+        ("v = -a", "in quotes"),
+        ('θ = "a"', "this name in quotes"),
+        ('v\' = "a"', "without a prime"),
+        ('v = "a', "missing quote"),
+        ('v = "\\alpha"', "backslash"),
+        ('d = "a"', "given twice"),
+        ('v = "|a|"', "abs(x)"),
+        ('v = "np.sin(a)"', "without a module"),
+        ('v = "sin²(a)"', "sin(x)**2"),
+        ('v = "a\u200b"', "zero width space"),
+        ('v = "a*(-8)**(1/3)"', "no real value"),
+        ('v = "a*asin(a_brake)"', "no real value"),
+    ],
+)
+def test_a_refusal_names_its_cause(line, cause):
+    with pytest.raises(fs.ModelError, match=re.escape(cause)):
+        loads(BRAKING.replace('v = "a"', line))
+
+
+def test_numbers_may_be_quoted():
+    text = BRAKING + "[bases]\ncritic = 4\n"
+    assert loads(re.sub(r"= (-?[\d.]+)", r'= "\1"', text)) == loads(text)
+
+
+def test_a_long_exact_power_is_a_float():
+    assert fs.load("braking", d_safe="0.999**5000").plant.number("d_safe") == pytest.approx(0.999**5000, rel=1e-12)
+
+
+def test_a_negated_box_is_an_obstacle():
+    plant = fs.Plant({"x": (-2, 2), "y": (-2, 2)}, {}, {"x": "x", "y": "y"}, kind="discrete")
+    region = fs.feasibility_map(fs.Problem(plant, constraints="not (abs(x) < 1 and y < 0)"), grid=5)
+    assert np.array_equal(region.efr, ~((abs(region.states[..., 0]) < 1) & (region.states[..., 1] < 0)))
+
+
+def test_a_polygon_follows_parameters_that_turn_its_corners():
+    plant = fs.Plant({"x": (-2, 2), "y": (-2, 2)}, {}, {"x": "x", "y": "y"}, kind="discrete", parameters={"tip": -1})
+    dart = {"polygon": [[-1, 0], [0, "tip"], [1, 0], [0, 2]], "point": ["x", "y"]}
+    convex = fs.Problem(plant, constraints={"dart": dart})
+    for concave in (convex.with_parameters(tip=1), loads(dumps(convex), {"tip": 1})):
+        region = fs.feasibility_map(concave, points=[[0.5, 0.75], [0, 1.5], [0, 0.5]])
+        assert region.efr.tolist() == [False, False, True]
+
+
+def test_a_matrix_is_set_on_the_command_line(feasym, tmp_path):
+    (tmp_path / "m.toml").write_text(BRAKING.replace("[parameters]", "[parameters]\nK = [[0, 0], [0, 0]]"))
+    assert "K = [[1, 2], [3, 4]]" in feasym("show", "m.toml", "--set", "K=[[1,2],[3,max(0,min(4,5))]]").stdout
