@@ -10,7 +10,7 @@ from typing import Any
 
 import sympy as sp
 
-from feasym.symbolic.algebra import nodes, normalise, power, product
+from feasym.symbolic.algebra import LARGEST_EXACT_BITS, nodes, normalise, power, product
 from feasym.symbolic.errors import ModelError, shorten, suggestion
 from feasym.symbolic.sizes import require_floats
 from feasym.symbolic.typos import bad_expression
@@ -94,7 +94,7 @@ def parse(text: str, scope: Scope) -> Any:
         raise bad_expression(text) from None
     if any(node in (sp.nan, sp.zoo, sp.I) for node in nodes([result])):
         raise ModelError(f'"{shorten(text)}" has no real value; look for a division by zero or a negative root.')
-    require_floats(result)
+    require_floats(result, LARGEST_EXACT_BITS)
     return result
 
 

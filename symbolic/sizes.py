@@ -5,7 +5,7 @@ import sys
 
 import sympy as sp
 
-from feasym.symbolic.algebra import LARGEST_EXACT_BITS, nodes
+from feasym.symbolic.algebra import LARGEST_PRODUCT_BITS, nodes
 from feasym.symbolic.errors import ModelError, shorten
 
 _ROUND_OFF = 1e-9
@@ -30,7 +30,7 @@ class Sizes:
         return value
 
 
-def require_floats(value: sp.Basic) -> None:
+def require_floats(value: sp.Basic, most_bits: int = LARGEST_PRODUCT_BITS) -> None:
     """Refuse a constant part that is complex, or that no float holds.
 
     It goes from the inside out, so that it stops before a number such as exp(exp(exp(9))) is computed.
@@ -38,7 +38,7 @@ def require_floats(value: sp.Basic) -> None:
     constants: dict[sp.Basic, sp.Expr] = {}
     for node in nodes([value]):
         if node.is_Rational:
-            if max(abs(node.p), node.q).bit_length() > LARGEST_EXACT_BITS or abs(node.p) // node.q > sys.float_info.max:
+            if max(abs(node.p), node.q).bit_length() > most_bits or abs(node.p) // node.q > sys.float_info.max:
                 raise _out_of_range()
             constants[node] = node
         elif node.is_Float or node.is_NumberSymbol:
