@@ -4,6 +4,7 @@ import re
 from typing import TYPE_CHECKING, Any
 
 import sympy as sp
+from sympy.core.function import AppliedUndef
 
 from feasym.symbolic.algebra import rewrite
 
@@ -28,8 +29,9 @@ def math(value: Any) -> str:
     """Decimals show as decimals, and a name that is not plain mathematics as text."""
 
     def shown(node: sp.Basic) -> sp.Basic:
-        if node.is_Symbol and not re.fullmatch(r"\w+|\\[A-Za-z]+(_\{?\w+\}?)?", node.name):
-            return sp.Symbol(r"\mathrm{" + re.sub(r"[^\w()\[\]]|_", " ", node.name) + "}")
+        if isinstance(node, sp.Symbol | AppliedUndef) and not re.fullmatch(r"\w+|\\[A-Za-z]+(_\{?\w+\}?)?", node.name):
+            text = r"\mathrm{" + re.sub(r"[^\w()\[\]]|_", " ", node.name) + "}"
+            return sp.Symbol(text) if node.is_Symbol else sp.Function(text)(*node.args)
         return decimal(node)
 
     return str(sp.latex(rewrite(value, shown)))

@@ -18,7 +18,9 @@ _KINDS = {"continuous": "continuous-time", "discrete": "discrete-time", "caputo"
 def model_section(problem: Problem) -> Section:
     plant, cost = problem.plant, problem.cost
     costs = {"stage": cost.stage, "terminal": cost.terminal}
-    dynamics = [(changed(x, plant.kind, plant.order), "=", formula(f)) for x, f in plant.dynamics.items()]
+    dynamics = [
+        (changed(x, plant.kind, plant.order), "=", formula(f)) for x, f in plant.dynamics.items() if x in _moving(plant)
+    ]
     limits = [(c.name, formula(c.relation)) for c in problem.constraints]
     keys = problem.mpc.table().items() if problem.mpc else ()
     tables = [
@@ -34,6 +36,11 @@ def model_section(problem: Problem) -> Section:
     ]
     notes = ["A state's range is the window that is drawn, not a constraint. The inputs' bounds are hard."]
     notes += [f"The cost of the inputs is that of the {cost.saturation} saturation."] * bool(cost.saturation)
+    if network := problem.network:
+        notes.append(
+            f"A leader and {len(network.followers)} followers all have this plant. "
+            "In the cost, the state stands for a follower's local error."
+        )
     return Section(_headline(problem), [*(table for table in tables if table.rows), " ".join(notes)])
 
 
@@ -41,9 +48,14 @@ def equations(title: str, pairs: Iterable[tuple[sp.Symbol, Any]]) -> Table:
     return Table(title, (), [(formula(name), "=", formula(value)) for name, value in pairs], "equations")
 
 
+def _moving(plant: Plant) -> list[sp.Symbol]:
+    """A state prev(u) only holds the last input."""
+    return [x for index, x in enumerate(plant.x) if index not in plant.held]
+
+
 def _headline(problem: Problem) -> str:
     plant = problem.plant
-    groups = {"state": plant.x, "input": plant.u, "disturbance": plant.w, "constraint": problem.constraints}
+    groups = {"state": _moving(plant), "input": plant.u, "disturbance": plant.w, "constraint": problem.constraints}
     *most, last = (f"{len(group)} {word}{'s' * (len(group) > 1)}" for word, group in groups.items() if group)
     step = "" if plant.step is None else f", in steps of {plant.dt:g}" + (f" ({plant.method})" if plant.method else "")
     return f"A {_KINDS[plant.kind]} plant with {', '.join(most)}{' and ' * bool(most)}{last}{step}."

@@ -83,6 +83,9 @@ def controller_map(study: Study) -> Section:
     size, lost = region.labels.size, region.counts[Label.INITIAL]
     headline = f"{region.caption[:1].upper()}{region.caption[1:]}. {_safe(region)}{study.reach(region)}"
     headline += f" At {lost:,} nodes ({share(lost, size)}) it starts well and is lost later." * bool(lost)
+    headline += " The model has no constraints, so safe does not mean that a run settles." * (
+        not region.problem.constraints
+    )
     if region.between is not None and (between := int((region.between & region.efr).sum())):
         headline += f" {between:,} of the safe runs break a constraint between two samples."
     meaning = (
@@ -177,8 +180,9 @@ def _require_time(deadline: float, _: int) -> None:
 def _safe(region: FeasibilityMap, subject: str = "It") -> str:
     safe, observed = int(region.efr.sum()), int((region.efr & ~region.proven).sum())
     evidence = "" if not safe else " (proven)" if not observed else " (observed)"
-    unknown = f"; {region.unknown.sum():,} are unknown" * bool(region.unknown.any())
-    return f"{subject} is safe for ever from {share(safe, region.labels.size)} of the nodes{evidence}{unknown}."
+    unknown = f", with {region.unknown.sum():,} unknown" * bool(region.unknown.any())
+    nodes = "the nodes of one slice" if region.at else "the nodes"
+    return f"{subject} is safe for ever from {share(safe, region.labels.size)} of {nodes}{evidence}{unknown}."
 
 
 def _counts(region: FeasibilityMap) -> Table:

@@ -23,6 +23,10 @@ def formula(value: Any) -> Markup:
     if next(islice(sp.preorder_traversal(value), _MOST_NODES, None), None) is not None:
         return Markup("<em>too long to typeset</em>")
     value = _as_typed(rewrite(sp.S(value), _with_decimals))
+    if isinstance(value, sp.And) and len(value.args) == 2:
+        for low, high in (value.args, value.args[::-1]):
+            if isinstance(low, sp.Le) and isinstance(high, sp.Le) and low.rhs == high.lhs:
+                return _element(Markup("<mo>≤</mo>").join(map(_inner, (low.lhs, *high.args))))
     if isinstance(value, sp.And | sp.Or):
         word = " and " if isinstance(value, sp.And) else " or "
         parts = (formula(p) if p.is_Relational else Markup("({})").format(formula(p)) for p in value.args)
@@ -43,7 +47,7 @@ def changed(state: sp.Symbol, kind: str, order: Any) -> Markup:
         "discrete": "<msup>{x}<mo>+</mo></msup>",
         "caputo": "<msup><mi>D</mi>{order}</msup>{x}",
     }
-    d = Markup('<mi mathvariant="normal">d</mi>')
+    d = Markup('<mi mathvariant="normal">d</mi><mspace width="0.15em"></mspace>')
     return _element(Markup(patterns[kind]).format(x=_inner(state), d=d, order=_inner(_as_typed(sp.S(order or 1)))))
 
 
@@ -54,8 +58,9 @@ def _with_decimals(node: sp.Basic) -> sp.Basic:
 
 
 def _as_typed(node: sp.Basic) -> sp.Basic:
-    """The model holds 1.5 as 3/2."""
-    return sp.Float(node, 6) if node.is_Rational and node.q in (2, 4, 5, 8, 10, 16) else decimal(node)
+    """The model holds 1.5 as 3/2, and 2e9 with all its zeros."""
+    typed = node.is_Rational and (node.q in (2, 4, 5, 8, 10, 16) or abs(node) >= 10**7)
+    return sp.Float(node, 6) if typed else decimal(node)
 
 
 def _element(content: Markup) -> Markup:

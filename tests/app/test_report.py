@@ -15,9 +15,11 @@ import feasym as fs
 from feasym import _report
 from feasym._report import jobs, runs
 from feasym._report.choice import is_slow
+from feasym._report.equations import model_section
 from feasym._report.mathml import formula
 from feasym._report.request import Request
 from feasym._report.sections import share
+from feasym.symbolic.latex import math
 
 x, y = sp.symbols("x y")
 
@@ -30,6 +32,7 @@ def typeset(value):
     ("value", "text"),
     [
         (sp.Rational(3, 2) * x - sp.Rational(981, 100) * y, "1.5·x−9.81·y"),
+        (sp.And(sp.Le(-1, x), x <= 2), "−1≤x≤2"),
         (x * (y - 1), "x·(y−1)"),
         (x < sp.Rational(-1, 10), "x<−0.1"),
         ((x >= 1) | ((x <= 0) & (y <= 2)), "x≥1 or (x≤0 and y≤2)"),
@@ -53,6 +56,17 @@ def test_a_formula_that_doubles_with_each_level_is_not_written_out():
     for _ in range(20):
         value = sp.Function("f")(value, value)
     assert "too long" in formula(value)
+
+
+def test_latex_keeps_a_dollar_out_of_a_table_name():
+    assert "$" not in math(sp.Function("price$")(x))
+
+
+def test_the_last_input_is_given_no_equation():
+    plant = fs.Plant({x: (-1, 1)}, {"u": {"range": (-1, 1), "rate": 0.1}}, {x: "u"}, step=0.1)
+    section = model_section(fs.Problem(plant))
+    assert "1 state and 1 input" in section.headline
+    assert [row[2].striptags() for row in section.parts[0].rows] == ["u"]
 
 
 def test_a_share_is_not_rounded_to_all_or_none():
