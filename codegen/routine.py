@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import zip_longest
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,6 +23,12 @@ class Argument:
     entries: tuple[str, ...]
     scalar: bool = False
     default: tuple[float, ...] | None = None
+    units: tuple[str, ...] = ()
+
+    @property
+    def captions(self) -> list[str]:
+        """Each entry with its unit, as text for a comment."""
+        return [harmless(f"{e} [{unit}]" if unit else e) for e, unit in zip_longest(self.entries, self.units)]
 
     @property
     def size(self) -> int | None:

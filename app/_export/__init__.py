@@ -10,20 +10,22 @@ from typing import Any
 
 from feasym._export import files
 from feasym._export.functions import of_problem, of_result
-from feasym._export.library import Library, library_files
+from feasym._export.library import NOT_COMPILED, Library, library_files
 from feasym._files import atomic
 from feasym._kinds import handler, kind_name
 from feasym.codegen.targets import c, casadi, numpy
 from feasym.codegen.verification.check import Verifier
 from feasym.solvers.feasibility.setup import Setup
 from feasym.symbolic.errors import ModelError, choice, located
+from feasym.symbolic.plant import Plant
 from feasym.symbolic.problem import Problem
 
 
 def export(subject: Any, folder: str | Path, *, target: str | None = None) -> list[Path]:
-    """Write a problem's functions, a controller or a result. Nothing is written until all of it is verified.
+    """Write a problem's functions, a controller or a result. Nothing is written if a check fails.
 
     target: "numpy", "casadi" or "c"; by default the first of these that the subject has.
+    Without a C compiler, C is written uncompiled, and `verification.txt` says what was checked.
     """
     with located("target"):
         target = None if target is None else choice(target, ("numpy", "casadi", "c"))
@@ -35,8 +37,8 @@ def export(subject: Any, folder: str | Path, *, target: str | None = None) -> li
 
 
 def _contents(subject: Any, target: str | None) -> Mapping[str, str | bytes]:
-    if isinstance(subject, Problem):
-        return _formula_files(subject, None, target or "numpy")
+    if isinstance(subject, Plant | Problem):
+        return _formula_files(Problem(subject) if isinstance(subject, Plant) else subject, None, target or "numpy")
     if isinstance(setup := getattr(subject, "setup", None), Setup) and kind_name(subject) is None:
         from feasym._export import mpc  # it imports SciPy, which is slow
 
@@ -65,16 +67,23 @@ def _formula_files(problem: Problem, more: Mapping[str, Any] | None, target: str
     prefix = f"{stem}_" if target == "c" else ""
     wanted = list(of_problem(problem, prefix) if more is None else of_result(problem, more, prefix))
     routines = [specification.routine for specification in wanted]
+    verdict = "Every function is verified against high-precision values."
     if target == "c":
         header = (f"{stem}.h", files.header(stem, title, routines))
         texts = dict([header, (f"{stem}.c", c.source(routines, title, header[0]))])
-        loaded: Any = c.load(texts[f"{stem}.c"], routines, header)
+        if c.compiler():
+            checked, loaded = target, c.load(texts[f"{stem}.c"], routines, header)
+        else:
+            checked, loaded = "numpy", numpy.load(numpy.source(routines, title, readable=True), routines)
+            verdict = f"{NOT_COMPILED}\nThe instructions that the C is printed from are verified, run with NumPy."
+    elif target == "numpy":
+        texts = {f"{stem}.py": numpy.source(routines, title, readable=True)}
+        checked, loaded = target, numpy.load(texts[f"{stem}.py"], routines)
     else:
-        module = numpy if target == "numpy" else casadi
-        texts = {f"{stem}.py": module.source(routines, title)}
-        loaded = module.load(texts[f"{stem}.py"], routines)
-    reports = [Verifier(s).check(rows, target) for s, rows in zip(wanted, loaded, strict=True)]
-    texts["verification.txt"] = "\n\n".join(report.text() for report in reports) + "\n"
+        texts = {f"{stem}.py": casadi.source(routines, title)}
+        checked, loaded = target, [*casadi.load(texts[f"{stem}.py"], routines)]
+    reports = [Verifier(s).check(rows, checked) for s, rows in zip(wanted, loaded, strict=True)]
+    texts["verification.txt"] = "\n\n".join([verdict, *(report.text() for report in reports)]) + "\n"
     test = files.c_test if target == "c" else files.python_test
     texts["selftest.c" if target == "c" else "selftest.py"] = test(stem, wanted, reports)
     return texts

@@ -1,12 +1,11 @@
 """A constrained policy as C, with its guard and its region test. It follows `solvers.constrained.kernels`."""
 
-from typing import Any
-
 import casadi as ca
 import numpy as np
 
 from feasym._export.library import Cases, Entry, Library, fixed_values, sample_states
 from feasym._export.printers import graph, grid_look_up, named, table, wrapping
+from feasym._export.sets import membership_cases
 from feasym.solvers.constrained import kernels
 from feasym.solvers.constrained.law import Law
 from feasym.solvers.constrained.result import ConstrainedSolution
@@ -18,13 +17,10 @@ _CASES = 400
 
 def library(solution: ConstrainedSolution) -> Library:
     law, plant = solution.law, solution.problem.plant
-    model, state, output = law.task.model, named("x", plant.x), named("u", plant.u)
+    model, state, output = law.task.model, named("x", plant.x, plant), named("u", plant.u, plant)
     states = sample_states(model, _CASES)
     inputs, safe = law.apply(model.wrapped(states))
     begin = "double z[STATES + INPUTS], out[OUTPUTS];\nif (!wrap(x, z)) return 0;\n"
-
-    def cautious(_: Any, returned: Any, __: Any) -> Any:
-        return returned == 0
 
     contains = Entry(
         "in_region",
@@ -32,7 +28,7 @@ def library(solution: ConstrainedSolution) -> Library:
         (state,),
         None,
         begin + "return stays_safe(z, out);",
-        Cases((states.T,), safe.astype(int), np.empty((_CASES, 0)), accepts=cautious),
+        membership_cases(states, safe),
     )
     act = Entry(
         "input",

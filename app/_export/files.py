@@ -14,7 +14,7 @@ _POINTS = 8
 def header(stem: str, title: str, routines: list[Routine]) -> str:
     lines = [f"/* {harmless(title)}", " * Results are row by row, and must not overlap an argument. Link with -lm."]
     arguments = {a.name: a for routine in routines for a in routine.arguments}.values()
-    lines += [f" *   {a.name}[{i}]  {harmless(entry)}" for a in arguments for i, entry in enumerate(a.entries)]
+    lines += [f" *   {a.name}[{i}]  {entry}" for a in arguments for i, entry in enumerate(a.captions)]
     lines += [" */", f"#ifndef {stem.upper()}_H", f"#define {stem.upper()}_H", "", "#include <math.h>", ""]
     lines += [f"#define {stem.upper()}_{a.name.upper()} {_braces(a.default)}\n" for a in arguments if a.default]
     lines += ["#ifdef __cplusplus", 'extern "C" {', "#endif", ""]

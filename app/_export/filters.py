@@ -14,7 +14,7 @@ from feasym._export.sets import limits_test
 from feasym.solvers.core.arrays import Floats, Ints, Mask
 from feasym.solvers.core.model import Model, lowered
 from feasym.solvers.core.tolerance import TOLERANCE
-from feasym.solvers.feasibility.largest.game import disturbance_samples, input_samples, searched_bounds
+from feasym.solvers.feasibility.largest.game import disturbance_samples, input_samples, searched_bounds, worst_limit
 from feasym.solvers.feasibility.largest.polytope_set import PolytopeSet
 from feasym.solvers.feasibility.safety.api import SafetyFilter
 from feasym.solvers.feasibility.safety.barrier import Barrier
@@ -41,16 +41,17 @@ def safety(subject: SafetyFilter) -> Library:
     wanted = ends[:, :1] + np.diff(ends) * np.random.default_rng(2).uniform(-0.1, 1.1, (len(ends), count))
     inputs, found = subject.correct(states, wanted)
     accepts = partial(_confirmed, subject, model.wrapped(states))
+    broken = ~found & (worst_limit(model, model.wrapped(states)) > 1e3 * TOLERANCE)
     right = np.where(found, inputs, np.nan).T
     entry = Entry(
         "apply",
         "The input nearest to the wanted one that keeps the next state in the safe set. Returns 0 with that input in "
         "u, which equals wanted where that is safe; 1 if no safe input is found, with the one in u that goes least far "
         "out; 2, leaving u as it was, if x is not finite or wanted holds NaN. u may be the same array as wanted.",
-        (named("x", model.plant.x), named("wanted", model.plant.u)),
-        named("u", model.plant.u),
+        (named("x", model.plant.x, model.plant), named("wanted", model.plant.u, model.plant)),
+        named("u", model.plant.u, model.plant),
         filter_code.APPLY,
-        Cases((states.T, wanted.T), np.where(found, 0, 1), right, 1e-7 * model.scales.input, accepts),
+        Cases((states.T, wanted.T), np.where(found, 0, 1), right, 1e-7 * model.scales.input, accepts, broken),
     )
     about = f"A safety filter with the margin {subject.margin:.3g}. {fixed_values(subject.problem)}"
     return Library(subject.problem, "filter", about, code, (entry,))

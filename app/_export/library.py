@@ -1,6 +1,6 @@
 """A result as a small C library: its header, its source, a check of the compiled code, and a self-test."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from textwrap import indent, wrap
 
@@ -15,7 +15,10 @@ from feasym.solvers.core.model import Model
 from feasym.symbolic.errors import SolverError
 from feasym.symbolic.problem import Problem
 
-_CASES = 16  # for each returned value
+NOT_COMPILED = (
+    "The C was not compiled or run, because no C compiler was found. Build and run selftest.c before you use it."
+)
+_CASES, _UNCOMPILED_CASES = 16, 200  # in a self-test, for each returned value
 
 
 @dataclass(frozen=True)
@@ -23,7 +26,8 @@ class Cases:
     """What Python gives, one row a case: an array for each argument, the returned value, and the output.
 
     An output of NaN is not compared. `tolerance` is absolute, and broadcasts against `outputs`.
-    Where two searches may rightly differ, `accepts(cases, returned, outputs)` judges the C code's other answers.
+    Where two searches may rightly differ, `accepts(cases, returned, outputs)` judges the C code's other answers,
+    and `firm` marks the cases in which it has no other.
     """
 
     given: tuple[Floats, ...]
@@ -31,11 +35,15 @@ class Cases:
     outputs: Floats
     tolerance: Floats | float = 0.0
     accepts: Callable[[Ints, Ints, Floats], Mask] | None = None
+    firm: Mask | bool = True
 
 
 @dataclass(frozen=True)
 class Entry:
-    """The public function `int <stem>_<name>(const double <argument>[]..., double <output>[])`, with this C body."""
+    """The public function `int <stem>_<name>(const double <argument>[]..., double <output>[])`, with this C body.
+
+    With no compiler, `emulate()` reads the code's tables in Python: a row a case, the returned value and the output.
+    """
 
     name: str
     summary: str
@@ -43,6 +51,7 @@ class Entry:
     output: Argument | None
     body: str
     cases: Cases
+    emulate: Callable[[], Floats] | None = None
 
 
 @dataclass(frozen=True)
@@ -73,15 +82,20 @@ def fixed_values(problem: Problem, signals: bool = True) -> str:
 
 
 def library_files(library: Library, stem: str, title: str) -> dict[str, str]:
-    """The files' texts, once the compiled code has given Python's answer in every case."""
+    """The files' texts. Where the code can be compiled, it has first given Python's answer in every case."""
     header = _header(library, stem, title)
     definitions = [f"{_prototype(e, stem)}\n{{\n{indent(e.body.strip(), '    ')}\n}}\n" for e in library.entries]
     source = "\n".join(
         [f'/* {harmless(title)} */\n\n#include "{stem}.h"\n\n#include <math.h>\n', library.code, *definitions]
     )
-    reports, entries = zip(*_checked(library, stem, header, source), strict=True)
-    report, library = "\n".join(reports) + "\n", replace(library, entries=entries)
-    return {f"{stem}.h": header, f"{stem}.c": source, "verification.txt": report, "selftest.c": _test(library, stem)}
+    if c.compiler():
+        runs = zip(library.entries, _compiled(library, stem, header, source), strict=True)
+        reports, entries = zip(*(_checked(entry, stem, found, "compiled") for entry, found in runs), strict=True)
+        test = _test(entries, stem, _CASES)
+    else:
+        reports = (NOT_COMPILED, *(_uncompiled(entry, stem) for entry in library.entries))
+        test = _test(library.entries, stem, _UNCOMPILED_CASES)
+    return {f"{stem}.h": header, f"{stem}.c": source, "verification.txt": "\n".join(reports) + "\n", "selftest.c": test}
 
 
 def _prototype(entry: Entry, stem: str) -> str:
@@ -101,61 +115,68 @@ def _header(library: Library, stem: str, title: str) -> str:
     lines += ["#ifdef __cplusplus", 'extern "C" {', "#endif", ""]
     for entry in library.entries:
         arrays = filter(None, [*entry.arguments, entry.output])
-        table = tuple(f"  {a.name}[{i}]  {name}" for a in arrays for i, name in enumerate(a.entries))
+        table = tuple(f"  {a.name}[{i}]  {name}" for a in arrays for i, name in enumerate(a.captions))
         lines += [_comment(entry.summary, table=table), f"{_prototype(entry, stem)};\n"]
     return "\n".join([*lines, "#ifdef __cplusplus", "}", "#endif", "#endif", ""])
 
 
-def _checked(library: Library, stem: str, header: str, source: str) -> Iterator[tuple[str, Entry]]:
-    """Each entry's report, and the entry with only the cases in which it equals Python."""
+def _compiled(library: Library, stem: str, header: str, source: str) -> list[Floats]:
+    """For each entry, a row a case: the returned value, and then the output."""
     routines = []
     for entry in library.entries:
         width = 1 + entry.cases.outputs.shape[1]
         routines.append(Routine(f"checked_{entry.name}", "", entry.arguments, (width,), Program((), (), ())))
         given = ", ".join([a.name for a in entry.arguments] + ["out + 1"] * bool(entry.output))
         source += f"{c.prototype(routines[-1])} {{ out[0] = {stem}_{entry.name}({given}); }}\n"
-    for entry, run in zip(library.entries, c.load(source, routines, (f"{stem}.h", header)), strict=True):
-        cases = entry.cases
-        found = run(list(cases.given))
-        error = np.where(np.isnan(cases.outputs), 0.0, np.abs(found[:, 1:] - cases.outputs))
-        wrong = (found[:, 0] != cases.returned) | ~(error <= cases.tolerance).all(1)
-        same, others = ~wrong, np.flatnonzero(wrong)
-        if cases.accepts and len(others):
-            wrong[others] = ~cases.accepts(others, found[others, 0].astype(int), found[others, 1:])
-        if wrong.any():
-            first = int(wrong.argmax())
-            raise SolverError(
-                f"The C function {stem}_{entry.name} differs from Python in {wrong.sum()} of {len(wrong)} cases, "
-                f"such as {', '.join(str(a[first].tolist()) for a in cases.given)}; nothing was written.",
-                found[first],
-            )
-        values, counts = np.unique(cases.returned[same].astype(int), return_counts=True)
-        returned = ", ".join(f"{value} in {count}" for value, count in zip(values, counts, strict=True))
-        report = f"{stem}_{entry.name}: compiled, and equal to Python in {same.sum()} cases (it returned {returned})."
-        if entry.output:
-            report += f" The largest difference in an output is {error[same].max(initial=0.0):.3g}."
-        if len(others):
-            report += f" In {len(others)} more it is more cautious, or gives another answer that Python finds safe."
-        allowed = np.broadcast_to(cases.tolerance, cases.outputs.shape)[same]
-        kept = Cases(tuple(a[same] for a in cases.given), cases.returned[same], cases.outputs[same], allowed)
-        yield report, replace(entry, cases=kept)
+    runs = c.load(source, routines, (f"{stem}.h", header))
+    return [run(list(entry.cases.given)) for entry, run in zip(library.entries, runs, strict=True)]
 
 
-def _test(library: Library, stem: str) -> str:
-    lines = [
-        f"/* cc -std=c99 selftest.c {stem}.c -lm -o selftest && ./selftest */",
-        f'#include <math.h>\n#include <stdio.h>\n#include "{stem}.h"\n\nstatic int failures;\n',
-        "static void check(int right, int line)\n{\n    if (!right) {",
-        '        printf("the case on line %d fails\\n", line);\n        ++failures;\n    }\n}\n\nint main(void)\n{',
-    ]
-    if sizes := [len(entry.output.entries) for entry in library.entries if entry.output]:
+def _uncompiled(entry: Entry, stem: str) -> str:
+    if entry.emulate:
+        return _checked(entry, stem, entry.emulate(), "its tables were read in Python")[0]
+    return f"{stem}_{entry.name}: not verified. The self-test holds Python's answers to compare it with."
+
+
+def _checked(entry: Entry, stem: str, found: Floats, how: str) -> tuple[str, Entry]:
+    """The entry's report, and the entry with only the cases in which it equals Python."""
+    cases = entry.cases
+    error = np.where(np.isnan(cases.outputs), 0.0, np.abs(found[:, 1:] - cases.outputs))
+    wrong = (found[:, 0] != cases.returned) | ~(error <= cases.tolerance).all(1)
+    same, others = ~wrong, np.flatnonzero(wrong & ~np.asarray(cases.firm))
+    if cases.accepts and len(others):
+        wrong[others] = ~cases.accepts(others, found[others, 0].astype(int), found[others, 1:])
+    if wrong.any():
+        first = int(wrong.argmax())
+        raise SolverError(
+            f"The C function {stem}_{entry.name} differs from Python in {wrong.sum()} of {len(wrong)} cases, "
+            f"such as {', '.join(str(a[first].tolist()) for a in cases.given)}; nothing was written.",
+            found[first],
+        )
+    values, counts = np.unique(cases.returned[same].astype(int), return_counts=True)
+    returned = ", ".join(f"{value} in {count}" for value, count in zip(values, counts, strict=True))
+    report = f"{stem}_{entry.name}: {how}, and equal to Python in {same.sum()} cases (it returned {returned})."
+    if entry.output:
+        report += f" The largest difference in an output is {error[same].max(initial=0.0):.3g}."
+    if len(others):
+        report += f" In {len(others)} more it is more cautious, or gives another answer that Python finds safe."
+    allowed = np.broadcast_to(cases.tolerance, cases.outputs.shape)[same]
+    kept = Cases(tuple(a[same] for a in cases.given), cases.returned[same], cases.outputs[same], allowed)
+    return report, replace(entry, cases=kept)
+
+
+def _test(entries: Sequence[Entry], stem: str, most: int) -> str:
+    lines = [f"/* cc -std=c99 selftest.c {stem}.c -lm -o selftest && ./selftest */"]
+    lines += [f'#include <math.h>\n#include <stdio.h>\n#include "{stem}.h"', _TEST_START]
+    if sizes := [len(entry.output.entries) for entry in entries if entry.output]:
         lines.append(f"    double out[{max(sizes)}];")
-    for entry in library.entries:
+    for entry in entries:
         cases = entry.cases
         allowed = np.broadcast_to(cases.tolerance, cases.outputs.shape)
+        firm = np.broadcast_to(cases.firm, cases.returned.shape)
         for value in np.unique(cases.returned):
             those = np.flatnonzero(cases.returned == value)
-            for k in those[:: -(-len(those) // _CASES)]:
+            for k in those[:: -(-len(those) // most)]:
                 given = [f"(const double[]){braces(a[k])}" for a in cases.given] + ["out"] * bool(entry.output)
                 tests = [f"{stem}_{entry.name}({', '.join(given)}) == {int(value)}"]
                 tests += [
@@ -163,5 +184,27 @@ def _test(library: Library, stem: str) -> str:
                     for i, right in enumerate(cases.outputs[k])
                     if not np.isnan(right)
                 ]
-                lines.append(f"    check({' && '.join(tests)}, __LINE__);")
-    return "\n".join([*lines, '    puts(failures ? "FAILED" : "passed");', "    return failures != 0;\n}\n"])
+                lines.append(f"    check({' && '.join(tests)}, {'FIRM' if firm[k] else 'LOOSE'}, __LINE__);")
+    return "\n".join([*lines, _TEST_END])
+
+
+_TEST_START = r"""
+/* In a LOOSE case the code may rightly be more cautious than Python, or find another answer. Up to half may. */
+enum { FIRM, LOOSE };
+static int cases[2], misses[2];
+
+static void check(int right, int kind, int line)
+{
+    ++cases[kind];
+    misses[kind] += !right;
+    if (!right && kind == FIRM) printf("the case on line %d fails\n", line);
+}
+
+int main(void)
+{"""
+_TEST_END = r"""    const int failed = misses[FIRM] || 2 * misses[LOOSE] > cases[LOOSE];
+    if (misses[LOOSE]) printf("%d of %d loose cases differ from Python\n", misses[LOOSE], cases[LOOSE]);
+    puts(failed ? "FAILED" : "passed");
+    return failed;
+}
+"""

@@ -46,10 +46,11 @@ def explicit_library(setup: Setup) -> Library:
         "input",
         "The MPC's input at a state. Returns 0 with the input in u; 1 if no plan exists; 2 if the state is not finite "
         "or the law does not cover it. Unless it returns 0, u is left as it was.",
-        (named("x", plant.x),),
-        named("u", plant.u),
+        (named("x", plant.x, plant),),
+        named("u", plant.u, plant),
         _body(mpc, law),
         Cases((states.T[decided],), np.where(solved, 0, 1)[decided], inputs, allowed),
+        lambda: _by_tables(mpc, law, model.wrapped(states[:, decided])),
     )
     about = f"{setup}. Its explicit law has {law.regions} regions and covers {domain}. {fixed_values(setup.problem)}"
     return Library(setup.problem, "mpc", about, wrapping("wrap", model) + _tables(mpc, law), (entry,))
@@ -94,6 +95,21 @@ def function_files(setup: Setup, stem: str, title: str) -> dict[str, str | bytes
     about += [f"{key}: {', '.join(map(str, names))}" for key, names in groups.items() if names]
     test = _python_test(stem, about, states.T[:16], inputs[:16], 1e-6 * model.scales.input)
     return {f"{stem}.casadi": saved, "verification.txt": report, "selftest.py": test}
+
+
+def _by_tables(mpc: LinearMPC, law: ExplicitLaw, states: Floats) -> Floats:
+    """What the C returns and its input, a row a state, by testing every piece."""
+    program, count = mpc.program, states.shape[1]
+    xi, inputs, least = program.scaled(states), np.zeros((len(program.bounds), count)), np.full(count, _NEAR)
+    planless = (program.conditions @ xi > TOLERANCE).any(0)
+    for piece in law.pieces:
+        miss = (piece.rows @ xi).max(0, initial=0.0)
+        if piece.gain is None:
+            planless |= miss == 0
+        else:
+            nearer = miss < least
+            inputs[:, nearer], least[nearer] = piece.gain @ xi[:, nearer], miss[nearer]
+    return np.column_stack([np.select([planless, least < _NEAR], [1, 0], 2), program.inputs(inputs).T])
 
 
 def _built(setup: Setup) -> Any:

@@ -12,10 +12,13 @@ from feasym.codegen.targets import c
 from feasym.solvers.core.grid_function import GridFunction
 from feasym.solvers.core.model import Model
 from feasym.solvers.core.polytope import Polytope
+from feasym.symbolic.plant import VARIABLES, Plant
 
 
-def named(name: str, symbols: Any) -> Argument:
-    return Argument(name, tuple(map(str, symbols)))
+def named(name: str, symbols: Any, plant: Plant | None = None) -> Argument:
+    """With the units that the plant gives these symbols."""
+    units = {v.symbol: v.unit for table in VARIABLES for v in getattr(plant, table)} if plant else {}
+    return Argument(name, tuple(map(str, symbols)), units=tuple(units.get(symbol, "") for symbol in symbols))
 
 
 def braces(values: Any, kind: str = "double") -> str:

@@ -8,6 +8,7 @@ import numpy as np
 from feasym._export.library import Cases, Entry, Library, fixed_values, sample_states
 from feasym._export.printers import graph, named, polytope_excess, wrapping
 from feasym._export.runs import SLACK, grid_tables, safest_runs
+from feasym.solvers.core.arrays import Floats, Mask
 from feasym.solvers.core.model import Model, lowered
 from feasym.solvers.core.tolerance import TOLERANCE
 from feasym.solvers.feasibility.largest.game import disturbance_samples
@@ -47,15 +48,19 @@ def membership(region: LargestEFR) -> Library:
     entry = Entry(
         "contains",
         "Returns 1 if some inputs keep the constraints for ever from this state, and 0 where that is not established.",
-        (named("x", model.plant.x),),
+        (named("x", model.plant.x, model.plant),),
         None,
         f"double state[{len(states)}];\nif (!wrap(x, state)) return 0;\n{test}",
-        Cases(
-            (states.T,), expected.astype(int), np.empty((len(expected), 0)), accepts=lambda _, inside, __: inside == 0
-        ),
+        membership_cases(states, expected),
     )
     about = f"The {region.caption}. {about} {fixed_values(region.problem)}"
     return Library(region.problem, "largest", about, wrapping("wrap", model) + code, (entry,))
+
+
+def membership_cases(states: Floats, inside: Mask) -> Cases:
+    """The C may leave out a state that Python has inside, and never the other way round."""
+    nothing = np.empty((len(inside), 0))
+    return Cases((states.T,), inside.astype(int), nothing, accepts=lambda _, returned, __: returned == 0, firm=~inside)
 
 
 def limits_test(model: Model, *more: ca.SX) -> str:

@@ -35,3 +35,24 @@ def _evaluate(body: Any, shape: tuple[int, ...], sizes: Any, *arguments: Any) ->
             part = slice(start, start + 8192)
             body(out[:, part], *(np.ascontiguousarray(array[part].T) for array in arrays))
     return out.T.reshape(batch + shape)[()]
+
+
+def _evaluate_in_place(body: Any, shape: tuple[int, ...], sizes: Any, buffers: int, *arguments: Any) -> Any:
+    """Run `body` on blocks of points, with buffers that stay in the processor's cache from one block to the next."""
+
+    def lines(rows: int, count: int) -> Any:
+        """Rows that each start on a cache line, so that no vector store is split between two."""
+        pitch = count + -count % 8
+        if count < 256:
+            return np.empty((rows, count))
+        room = np.empty(rows * pitch + 8)
+        return room[-room.ctypes.data % 64 // 8 :][: rows * pitch].reshape(rows, pitch)[:, :count]
+
+    batch, arrays = _as_rows(arguments, sizes)
+    count = len(arrays[0])
+    out, work = lines(math.prod(shape), count), lines(buffers, min(count, 8192))
+    with np.errstate(all="ignore"):  # branches that are not taken are evaluated too
+        for start in range(0, count, 8192):
+            part = slice(start, start + 8192)
+            body(out[:, part], work[:, : count - start], *(array[part].T for array in arrays))
+    return out.T.reshape(batch + shape)[()]

@@ -33,19 +33,24 @@ def prototype(routine: Routine) -> str:
     return f"void {routine.name}({', '.join([*listed, _array('double out', math.prod(routine.shape))])})"
 
 
+def compiler() -> list[str] | None:
+    """The command in the variable CC, or else `cc`; None where that program is not found."""
+    command = shlex.split(os.environ.get("CC", "")) or ["cc"]
+    return command if shutil.which(command[0]) else None
+
+
 def load(text: str, routines: list[Routine], header: tuple[str, str] | None = None) -> list[Rows]:
     """Compile the source, with a loop over points around each function. `header` is a file's name and text."""
-    compiler = shlex.split(os.environ.get("CC", "")) or ["cc"]
-    if not shutil.which(compiler[0]):
+    if (program := compiler()) is None:
         raise ModelError(
-            f'the "c" target needs a C compiler to check its code, and "{compiler[0]}" was not found; '
+            f'the "c" target needs a C compiler, and "{shorten(os.environ.get("CC") or "cc")}" was not found; '
             "install one, name it in the variable CC, or choose another target."
         )
     level = "-O2" if max(len(routine.program.instructions) for routine in routines) < _LARGEST_OPTIMISED else "-O0"
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         for name, content in [("code.c", "\n".join([text, *map(_loop, routines)])), *filter(None, [header])]:
             Path(folder, name).write_text(content, encoding="utf-8")
-        command = [*compiler, *_FLAGS, level, "code.c", "-o", "code.so", "-lm"]
+        command = [*program, *_FLAGS, level, "code.c", "-o", "code.so", "-lm"]
         done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
         if done.returncode:
             raise ModelError(f"the C compiler failed ({shorten(done.stderr, 200)}); name a working one in CC.")

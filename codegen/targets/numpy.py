@@ -4,6 +4,7 @@ import inspect
 import math
 from collections.abc import Callable
 from operator import attrgetter
+from typing import Any
 
 import casadi as ca
 import numpy as np
@@ -11,7 +12,7 @@ import numpy as np
 from feasym.codegen.listing import Language, statements
 from feasym.codegen.program import Program
 from feasym.codegen.routine import Floats, Routine, Rows, harmless
-from feasym.codegen.targets import batches, python
+from feasym.codegen.targets import batches, in_place, python
 
 _BLOCK = 8192  # temporaries of this length stay in the processor's cache
 _NUMPY = Language(attrgetter("numpy"), "{name} = {value}", "out[{entry}] = {value}", "np.inf", "np.nan", True)
@@ -39,19 +40,25 @@ def column_kernel(function: ca.Function) -> Callable[..., Floats]:
     return kernel
 
 
-def source(routines: list[Routine], title: str) -> str:
-    """A module that needs only NumPy."""
+def source(routines: list[Routine], title: str, readable: bool = False) -> str:
+    """A module that needs only NumPy. It has a call for each operation, or if `readable`, formulas in users' names."""
     public, private = [], []
+    driver: Callable[..., Any] = batches._evaluate if readable else batches._evaluate_in_place
     for routine in routines:
-        names = ", ".join(argument.name for argument in routine.arguments)
+        names, body = [argument.name for argument in routine.arguments], f"_{routine.name}_body"
         listed = (a.name if a.default is None else f"{a.name}={a.name.upper()}" for a in routine.arguments)
         sizes = [argument.size for argument in routine.arguments]
-        call = f"return _evaluate(_{routine.name}_body, {routine.shape}, {sizes}, {names})"
+        if readable:
+            lines, taken, room = python.body(routine, _NUMPY), ["out", *names], []
+        else:
+            lines, buffers = in_place.statements(routine.program, _NUMPY, names)
+            taken, room = ["out", "work", *names], [str(buffers)]
+        call = f"return {driver.__name__}({body}, {routine.shape}, {sizes}, {', '.join(room + names)})"
         public.append(python.function(f"{routine.name}({', '.join(listed)})", [*python.docstring(routine), call]))
-        private.append(python.function(f"_{routine.name}_body(out, {names})", python.body(routine, _NUMPY)))
+        private.append(python.function(f"{body}({', '.join(taken)})", lines))
     note = "Each function takes one point or a batch: entries lie on the last axis, and batch axes before it."
     imports = "import math\nfrom typing import Any\n\nimport numpy as np\n"
-    helpers = inspect.getsource(batches._as_rows), inspect.getsource(batches._evaluate)
+    helpers = inspect.getsource(batches._as_rows), inspect.getsource(driver)
     head = f'"""{harmless(title)}\n\n{note}\n"""\n\n{imports}'
     return "\n\n".join([head, *python.defaults(routines), *public, *private, *helpers])
 

@@ -38,7 +38,7 @@ def body(routine: Routine, language: Language) -> list[str]:
 
 
 def docstring(routine: Routine) -> list[str]:
-    listed = (f"{a.name}: {harmless(', '.join(a.entries))}" for a in routine.arguments)
+    listed = (f"{a.name}: {', '.join(a.captions)}" for a in routine.arguments)
     return [f'"""{harmless(routine.summary)}', "", *listed, f"The result has the shape {routine.shape}.", '"""']
 
 
@@ -51,7 +51,7 @@ def defaults(routines: list[Routine]) -> list[str]:
     found = {a.name: a for routine in routines for a in routine.arguments if a.default is not None}
     return [
         f"{name.upper()} = (\n"
-        + "".join(f"    {_literal(v)},  # {harmless(e)}\n" for e, v in zip(a.entries, a.default or (), strict=True))
+        + "".join(f"    {_literal(v)},  # {e}\n" for e, v in zip(a.captions, a.default or (), strict=True))
         + ")\n"
         for name, a in found.items()
     ]

@@ -68,7 +68,8 @@ def _error(code: int, result: Floats, first: tuple[Floats, Floats], second: Any 
         return np.where((da + db == 0) | (abs(a - b) > 2 * (da + db)) | (same & (same.mean() > 1 / 6)), 0.0, np.inf)
     own = EPSILON * abs(result)
     if name in ("add", "sub"):
-        error = da + db + own * ((a != 0) & (b != 0))
+        whole = (a == np.rint(a)) & (b == np.rint(b)) & (abs(result) < 2.0**53)  # so n - 1 stays a whole exponent
+        error = da + db + own * ((a != 0) & (b != 0) & ~whole)
     elif name == "mul":
         error = abs(a) * db + (abs(b) + db) * da + own + _UNDERFLOW * ((a != 0) & (b != 0))
     else:

@@ -7,6 +7,7 @@ import sys
 
 import numpy as np
 import pytest
+import sympy as sp
 
 import feasym as fs
 from feasym.solvers.core.model import lowered
@@ -23,8 +24,8 @@ top = inf
 loss = { x = [-1, 0, 2], y = "k" }
 gain = { x = [-2, -1, 1, 2], y = [1, 2, 2.5, 1], kind = "cubic" }
 [states]
-"θ" = [-2, 2]
-out = [-1, 1]
+"θ" = { range = [-2, 2], unit = '*/ // ??/ """ \\' }
+out = { range = [-1, 1], unit = "m\\n#error\\r\\u2028raise" }
 [inputs]
 u = { range = [-1, 1], rate = [-0.2, 0.2] }
 [disturbances]
@@ -123,6 +124,43 @@ def test_the_exported_step_is_the_solvers(problem, changes, method, tmp_path):
     assert module["step"](x, u, **more) == pytest.approx(model.step(x.T, u.T, t=0.4).T, rel=1e-11, abs=1e-13)
     slope = (module["step"](x, u + 1e-6, **more) - module["step"](x, u - 1e-6, **more)) / 2e-6
     assert module["step_du"](x, u, **more).sum(-1) == pytest.approx(slope, abs=1e-6)
+
+
+def test_derived_parameters_follow(tmp_path):
+    x, u = sp.symbols("x u")
+    parameters = {"mass": 2, "rate": "1 / mass", "n": 3, "gain": "4 * rate", "h": "mass / 10"}
+    for method, right in (("euler", -2 + 0.4 * (0.5 + 1)), ("exact", 4 - 6 * np.exp(-0.1))):
+        dynamics = {x: "-rate * x + gain * u"}
+        plant = fs.Plant({x: (-3, -1)}, {u: (-1, 1)}, dynamics, parameters=parameters, step="h", method=method)
+        module = exported(fs.Problem(plant, cost="gain * x**n"), tmp_path / method)
+        assert module["P"] == (2, 3)
+        assert module["stage_cost"]([-2], [1], [4, 2]) == 4
+        assert module["step"]([-2], [1], [4, 3]) == pytest.approx([right], rel=1e-14)
+
+
+def test_a_parameter_that_keeps_an_exactly_sampled_plant_linear_is_built_in(tmp_path):
+    problem = loads(SPRING.replace("c = 0.5", "c = 0.5\nhardening = 0").replace("u + 1", "u + 1 - hardening * x**3"))
+    module = exported(problem, tmp_path)
+    assert module["P"] == (4, 0.5, 0.2)
+    assert module["step"]([1, 0], [0]) == pytest.approx(lowered(problem).step(np.eye(2, 1), np.zeros((1, 1)))[:, 0])
+
+
+def test_c_is_written_without_a_compiler_and_says_so(tmp_path, monkeypatch):
+    problem = fs.load("braking")
+    region = fs.largest_efr(problem, grid=3)
+    for index, subject in enumerate([problem, fs.controller(problem), region, fs.safety_filter(problem, region)]):
+        folder = tmp_path / str(index)
+        with monkeypatch.context() as bare:
+            bare.setenv("PATH", str(tmp_path))
+            bare.delenv("CC", raising=False)
+            source = fs.export(subject, folder, target="c")[1]
+        report = (folder / "verification.txt").read_text(encoding="utf-8")
+        assert report.startswith("The C was not compiled")
+        assert ("not verified" in report, 'target "c"' in report) == (index > 1, False)
+        assert self_test(folder, "c").stdout.endswith("passed\n")
+        if subject is region:
+            source.write_text(source.read_text(encoding="utf-8").replace("excess(state) <= 0", "excess(state) <= 0.05"))
+            assert self_test(folder, "c").returncode == 1
 
 
 def test_an_exact_step_is_nan_beyond_its_reach(tmp_path):

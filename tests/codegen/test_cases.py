@@ -105,6 +105,13 @@ def test_every_function_and_its_second_derivative_is_verified():
         assert min(output.compared for output in report.outputs) >= 10
 
 
+def test_numpy_buffers_serve_a_batch_of_several_blocks():
+    outputs = [x, x, 2, -x * y, x * y, sp.sin(-3 * x / y) - 3 * x / y, -x - y, sp.Max(-x * y, y) / (-y), (y - x) ** 2]
+    a, b = np.random.default_rng(0).uniform(-2, 2, (2, 3, 7001))
+    expected = np.stack(np.broadcast_arrays(*sp.lambdify([x, y], outputs)(a, b)), -1)
+    np.testing.assert_allclose(fs.generate([x, y], outputs, target="numpy")(a, b), expected, rtol=1e-9, atol=1e-12)
+
+
 def test_the_casadi_target_composes():
     f = fs.generate([[x, y]], sp.Matrix([[x, y], [x * y, 1]]), target="casadi").casadi
     z = ca.MX.sym("z", 2)

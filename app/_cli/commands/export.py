@@ -54,8 +54,8 @@ def command(
         model, "export" if what == "model" else what, target=target, **keys, resolution=resolution, set=settings
     )
     files = export(_subject(problem, what, resolution, keys), out / stem, target=target)
-    lines = ["every function verified."] if what == "model" else files[-2].read_text(encoding="utf-8").splitlines()
-    report(as_json, [f"{problem.name or model}: {line}" for line in lines], {"model": problem.name}, files)
+    verdict = (out / stem / "verification.txt").read_text(encoding="utf-8").partition("\n\n")[0].splitlines()
+    report(as_json, [problem.name or model, *verdict], {"model": problem.name, "verification": verdict}, files)
 
 
 def _subject(problem: "Problem", what: str, resolution: str | None, keys: dict[str, Any]) -> Any:
