@@ -115,13 +115,13 @@ static void linearise(const double x[], const double u[], double out[])
 
 
 def _barrier_rows(model: Model, barrier: Barrier) -> str:
-    rows = model.function(barrier._rows[0])(model.x, model.u, model.nominal, model.values, 0.0)
+    rows = model.function(barrier.rows[0])(model.x, model.u, model.nominal, model.values, 0.0)
     slopes = ca.mtimes(ca.jacobian(rows, model.u), ca.diag(ca.DM(model.scales.input)))
     kinds = np.where(barrier.required, _REQUIRED, _SLOWING)
     kinds[len(kinds) - barrier.input_rows :] = _INPUT_ROW
     m = model.u.numel()
     tried = input_samples(model, np.full(m, 17 if m == 1 else 5 if m == 2 else 2))[:128]
     return f"""{_sizes(model, kinds, 12, tried)}\
-{limits_test(model, barrier._scaled).replace("keeps_limits", "inside")}
+{limits_test(model, barrier.scaled).replace("keeps_limits", "inside")}
 /* For each row, its slopes by the scaled inputs and then its value. */
 {graph("linearise", ca.cse(ca.vec(ca.horzcat(slopes, rows).T)), x=model.x, u=model.u)}"""

@@ -72,21 +72,21 @@ class Barrier(PlainData):
     @property
     def required(self) -> Mask:
         """The rows that safety needs. The others only slow the approach to the boundary."""
-        return self._rows[1]
+        return self.rows[1]
 
     @cached_property
-    def _scaled(self) -> ca.SX:
+    def scaled(self) -> ca.SX:
         model = lowered(self.problem)
         rows = model.lower(self.functions)
         return rows / ca.DM(model.row_scales(rows))
 
     @cached_property
     def _now(self) -> Kernel:
-        return lowered(self.problem).kernel(self._scaled)
+        return lowered(self.problem).kernel(self.scaled)
 
     @cached_property
-    def _rows(self) -> tuple[ca.SX, Mask]:
-        model, B = lowered(self.problem), self._scaled
+    def rows(self) -> tuple[ca.SX, Mask]:
+        model, B = lowered(self.problem), self.scaled
         h = (model.h / ca.DM(model.limit_scales)).elements() if model.limits else []
         alone, mixed = (
             ca.vertcat(*(row for row, on in zip(h, model.on_state, strict=True) if on == k)) for k in (1, 0)
@@ -103,6 +103,6 @@ class Barrier(PlainData):
 
     @cached_property
     def _kernels(self) -> tuple[Kernel, Kernel]:
-        model, rows = lowered(self.problem), self._rows[0]
+        model, rows = lowered(self.problem), self.rows[0]
         slopes = ca.mtimes(ca.jacobian(rows, model.u), ca.diag(ca.DM(model.scales.input)))
         return model.kernel(rows), model.kernel(ca.vec(slopes))
