@@ -114,7 +114,8 @@ def _sheet(name: str, region: FeasibilityMap, options: dict[str, Any]) -> Sheet:
     ax.set_title("")
     if legend := ax.get_legend():  # inside the axes it would hide nodes
         words = [text.get_text() for text in legend.get_texts()]
-        figure.legend(legend.legend_handles, words, loc="outside lower center", ncols=2, frameon=False, fontsize=9)
+        handles: list[Any] = legend.legend_handles
+        figure.legend(handles, words, loc="outside lower center", ncols=2, frameon=False, fontsize=9)
         legend.remove()
     picture = Picture.vector(figure, f"A map of {region.caption}{f', at {name}' * bool(name)}")
     width, height, box = width * _POINTS_AN_INCH, height * _POINTS_AN_INCH, ax.get_position()

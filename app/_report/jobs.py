@@ -150,7 +150,7 @@ def consensus(study: Study) -> Section:
     from feasym.solvers.consensus.api import solve_consensus
 
     solution = solve_consensus(study.request.problem)
-    runs = {solution.method: solution.trajectory, "best common gain": solution.best_gain}
+    runs: dict[str, Any] = {solution.method: solution.trajectory, "best common gain": solution.best_gain}
     rows = [
         (name, f"{run.cost:.6g}", "never" if (at := run.consensus_time) is None else f"{at:.4g}", f"{run.events:,}")
         for name, run in (runs | {"no control": solution.uncontrolled}).items()

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from feasym._cli.proofs import summary
 from feasym._report.choice import TITLES
 from feasym._report.jobs import Study
 from feasym._report.sections import Picture, Section
@@ -76,5 +75,8 @@ def _evidence(study: Study, job: str, proof: Any) -> list[Any]:
         return [f"{TITLES[job]}. {proof}", Picture.of(proof, "The proven region of attraction")]
     if (proof.proven == study.results[job].proven).all():
         return [f"{TITLES[job]}: interval arithmetic proved no more than its table shows."]
-    sets = summary(proof)[0][-1:] if job == "largest" else []
-    return [" ".join([f"{TITLES[job]}, after interval arithmetic.", *sets]), *study.shown(job, proof)]
+    story = f"{TITLES[job]}, after interval arithmetic."
+    if job == "largest":
+        inner, outer = proof.shares
+        story += f" The set is proven to take at least {inner:.1%} of the window, and at most {outer:.1%}."
+    return [story, *study.shown(job, proof)]
