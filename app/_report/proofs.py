@@ -76,7 +76,7 @@ def _evidence(study: Study, job: str, proof: Any) -> list[Any]:
     if (proof.proven == study.results[job].proven).all():
         return [f"{TITLES[job]}: interval arithmetic proved no more than its table shows."]
     story = f"{TITLES[job]}, after interval arithmetic."
-    if job == "largest":
+    if hasattr(proof, "shares"):
         inner, outer = proof.shares
         story += f" The set is proven to take at least {inner:.1%} of the window, and at most {outer:.1%}."
     return [story, *study.shown(job, proof)]
