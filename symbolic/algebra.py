@@ -1,7 +1,6 @@
 """Small operations on SymPy expressions whose symbols are all real."""
 
 import math
-import sys
 from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -13,8 +12,7 @@ from feasym.symbolic.errors import ModelError, shorten
 TIME = sp.Symbol("t")
 # An exact power such as 12**(123456789/10**9) makes SymPy build enormous integers.
 LARGEST_EXACT_ROOT = 100
-LARGEST_EXACT_BITS = 14_000  # Python refuses to print a much longer integer
-LARGEST_PRODUCT_BITS = 100_000
+LARGEST_EXACT_BITS = 100_000
 
 
 def nodes(expressions: Iterable[sp.Basic], known: Container[sp.Basic] = ()) -> Iterator[sp.Basic]:
@@ -77,29 +75,20 @@ def power(base: sp.Expr, exponent: sp.Expr) -> sp.Expr:
         return base**exponent
     if exponent.q > LARGEST_EXACT_ROOT:
         return base ** sp.Float(float(exponent))
-    if _bits(_bases(base)) * abs(exponent) <= LARGEST_EXACT_BITS:
-        return base**exponent
-    # A power such as 0.999**5000 is an ordinary float with too many digits to keep.
-    coefficient, rest = base.as_coeff_Mul()
-    if coefficient.is_Rational and (coefficient > 0 or exponent.is_Integer) and _bits(_bases(rest)) == 0:
-        size = (math.log(abs(coefficient.p)) - math.log(coefficient.q)) * exponent
-        if size < math.log(sys.float_info.max) and abs(exponent) < 2**53:
-            return exact(float(sp.Float(coefficient, 40) ** exponent)) * rest**exponent
-    raise ModelError(f"the power with exponent {sp.Float(exponent, 6)} is too large to compute; use a smaller one.")
+    if bits(factor.as_base_exp()[0] for factor in sp.Mul.make_args(base)) * abs(exponent) > LARGEST_EXACT_BITS:
+        raise ModelError(f"the power with exponent {sp.Float(exponent, 6)} is too large to compute; use a smaller one.")
+    return base**exponent
 
 
 def product(factors: Sequence[sp.Expr]) -> sp.Expr:
     """The product, bounded before it is built."""
-    if _bits(factor.as_coeff_Mul()[0] for factor in factors) > LARGEST_PRODUCT_BITS:
+    if bits(factor.as_coeff_Mul()[0] for factor in factors) > LARGEST_EXACT_BITS:
         raise ModelError("the product is too large to compute; use numbers that fit a 64-bit float.")
     return sp.Mul(*factors)
 
 
-def _bases(value: sp.Expr) -> list[sp.Expr]:
-    return [factor.as_base_exp()[0] for factor in sp.Mul.make_args(value)]
-
-
-def _bits(values: Iterable[sp.Expr]) -> float:
+def bits(values: Iterable[sp.Expr]) -> float:
+    """How long the fractions among `values` are, together."""
     return sum(math.log2(max(abs(value.p), value.q)) for value in values if value.is_Rational)
 
 

@@ -2,6 +2,7 @@
 
 import ast
 import itertools
+import math
 import re
 import unicodedata
 from collections.abc import Callable, Iterable
@@ -10,7 +11,7 @@ from typing import Any
 
 import sympy as sp
 
-from feasym.symbolic.algebra import LARGEST_EXACT_BITS, nodes, normalise, power, product
+from feasym.symbolic.algebra import bits, exact, nodes, normalise, power, product
 from feasym.symbolic.errors import ModelError, shorten, suggestion
 from feasym.symbolic.sizes import require_floats
 from feasym.symbolic.typos import bad_expression
@@ -19,6 +20,7 @@ MAX_CHARACTERS = 1_000_000
 MAX_NESTING = 100
 MAX_EXPONENT = 400
 MAX_DIGITS = 1000
+_PRINTABLE_BITS = 14_000  # Python refuses to print a much longer integer
 
 NAME = r"[^\W\d]\w*"
 KEYWORDS = frozenset({"and", "or", "not", "if", "else"})
@@ -94,7 +96,7 @@ def parse(text: str, scope: Scope) -> Any:
         raise bad_expression(text) from None
     if any(node in (sp.nan, sp.zoo, sp.I) for node in nodes([result])):
         raise ModelError(f'"{shorten(text)}" has no real value; look for a division by zero or a negative root.')
-    require_floats(result, LARGEST_EXACT_BITS)
+    require_floats(result, _PRINTABLE_BITS)
     return result
 
 
@@ -104,6 +106,14 @@ class _UnsupportedError(Exception):
 
 def _too_deep() -> ModelError:
     return ModelError(f"the expression is too long or nested over {MAX_NESTING} deep; split it with [definitions].")
+
+
+def _power(base: sp.Expr, exponent: sp.Expr) -> sp.Expr:
+    """A power of numbers such as 0.999**5000 is an ordinary float, with too many digits to keep."""
+    is_long = base.is_Rational and base > 0 and exponent.is_Rational and bits([base]) * abs(exponent) > _PRINTABLE_BITS
+    if is_long and math.isfinite(rounded := float(sp.Float(base, 40) ** sp.Float(exponent, 40))):
+        return exact(rounded)
+    return power(base, exponent)
 
 
 def _stand_ins(text: str) -> tuple[str, list[str | sp.Rational]]:
@@ -158,7 +168,7 @@ class _Builder:
             case ast.BinOp(op=ast.Mult() | ast.Div()):
                 return self.product(node, depth)
             case ast.BinOp(op=ast.Pow()):
-                return power(self.value(node.left, depth), self.value(node.right, depth))
+                return _power(self.value(node.left, depth), self.value(node.right, depth))
             case ast.BinOp(op=ast.Mod()):
                 return self.call("mod", [node.left, node.right], depth)
             case ast.Subscript():

@@ -5,7 +5,7 @@ import sys
 
 import sympy as sp
 
-from feasym.symbolic.algebra import LARGEST_PRODUCT_BITS, nodes
+from feasym.symbolic.algebra import LARGEST_EXACT_BITS, nodes
 from feasym.symbolic.errors import ModelError, shorten
 
 _ROUND_OFF = 1e-9
@@ -30,7 +30,7 @@ class Sizes:
         return value
 
 
-def require_floats(value: sp.Basic, most_bits: int = LARGEST_PRODUCT_BITS) -> None:
+def require_floats(value: sp.Basic, most_bits: int = LARGEST_EXACT_BITS) -> None:
     """Refuse a constant part that is complex, or that no float holds.
 
     It goes from the inside out, so that it stops before a number such as exp(exp(exp(9))) is computed.

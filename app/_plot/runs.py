@@ -1,5 +1,6 @@
 """A trajectory against time."""
 
+import textwrap
 from itertools import islice
 
 import numpy as np
@@ -9,6 +10,7 @@ from feasym._plot.canvas import BLUE, LINES, VERMILION, Canvas
 from feasym.solvers.core.trajectory import Trajectory
 
 _MOST_RUNS = 200
+_LABEL_WIDTH = 16  # characters that fit a panel's height
 
 
 def draw(run: Trajectory, canvas: Canvas) -> None:
@@ -31,7 +33,7 @@ def draw(run: Trajectory, canvas: Canvas) -> None:
             if failure is not None and not is_input:
                 ax.plot(run.t[failure], values[failure], "X", color=VERMILION, markersize=8)
     for variable, ax in zip(variables, axes, strict=False):
-        ax.set_ylabel("" if together else variable.title)
+        ax.set_ylabel("" if together else textwrap.fill(variable.title, _LABEL_WIDTH, break_long_words=False))
         ax.grid(color="0.9")
         if ax is not axes[0]:
             ax.sharex(axes[0])

@@ -38,7 +38,7 @@ def shown(result, path):
 
 def test_pictures_and_tables(problem, tmp_path):
     for result in (fs.feasibility_map(problem, grid=5), fs.simulate(problem, None, [0.5], 3)):
-        assert f"{STATE} ({UNIT})" in shown(result, tmp_path / "picture.svg")
+        assert f"{STATE} ({UNIT})" in " ".join(shown(result, tmp_path / "picture.svg").split())
         assert f"'{STATE}" in next(csv.reader(io.StringIO(fs.save(result, tmp_path / "table.csv").read_text())))
         figure, ax = pyplot.subplots()
         fs.plot(result, ax).canvas.draw()
