@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from feasym._cli import options as o
-from feasym._cli.output import report
 from feasym.symbolic.errors import located, shorten
 
 if TYPE_CHECKING:
@@ -34,24 +33,32 @@ def arguments(problem: "Problem", **given: Any) -> dict[str, Any]:
     return found
 
 
-def deliver(solution: "HjbSolution", stem: Path, picture: str, as_json: bool) -> None:
-    """Write the picture, the result and the formulas, and print the summary."""
+def written(solution: "HjbSolution", stem: Path, picture: str) -> list[Path]:
+    """The picture, the result and the formulas."""
     from feasym._files import atomic
     from feasym._saving import save
 
     files = [save(solution, f"{stem}.{suffix}") for suffix in (picture, "npz")]
-    formulas = [str(formula) for formula in (solution.value, *solution.policy)]
+    lines = zip(["V", *solution.problem.plant.u], [solution.value, *solution.policy], strict=True)
     with atomic(path := Path(f"{stem}.txt")) as file:
-        names = ["V", *solution.problem.plant.u]
-        file.write("".join(f"{name} = {text}\n" for name, text in zip(names, formulas, strict=True)).encode())
+        file.write("".join(f"{name} = {formula}\n" for name, formula in lines).encode())
+    return [*files, path]
+
+
+def summary(solution: "HjbSolution", as_json: bool) -> tuple[list[str], dict[str, Any]]:
+    """The lines or the facts, whichever will be printed: both take long for large formulas."""
+    return ([], _facts(solution)) if as_json else (_lines(solution), {})
+
+
+def _facts(solution: "HjbSolution") -> dict[str, Any]:
     found = solution.diagnostics
     assert found.runs is not None
-    facts = {
+    return {
         "model": solution.problem.name,
         "method": solution.method,
         "degree": solution.degree,
-        "value": formulas[0],
-        "policy": formulas[1:],
+        "value": str(solution.value),
+        "policy": [str(formula) for formula in solution.policy],
         "setpoint": asdict(solution.setpoint),
         **{key: getattr(found, key) for key in ("stop_reason", "solves", "rank", "unknowns", "regression_residual")},
         **{key: getattr(found, key) for key in ("hjb_residual", "least_value", "domain", "cost_over_lqr")},
@@ -60,10 +67,9 @@ def deliver(solution: "HjbSolution", stem: Path, picture: str, as_json: bool) ->
         "reading": found.reading and asdict(found.reading),
         "trials": [asdict(trial) for trial in found.trials],
     }
-    report(as_json, [] if as_json else _summary(solution), facts, [*files, path])
 
 
-def _summary(solution: "HjbSolution") -> list[str]:
+def _lines(solution: "HjbSolution") -> list[str]:
     found, problem = solution.diagnostics, solution.problem
     assert found.runs is not None
     lines = [f"{problem.name or 'Solution'}: {solution.name}", ""]

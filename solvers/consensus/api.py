@@ -1,6 +1,5 @@
 """`solve_consensus`."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from feasym.solvers.consensus.result import Baseline, ConsensusSolution, Network
 from feasym.solvers.consensus.running import Course, Episode
 from feasym.solvers.consensus.system import MAX_STEPS, System, lowered_network
 from feasym.solvers.core.arrays import Floats, as_states
+from feasym.solvers.core.options import positive, seed_of
 from feasym.solvers.core.trajectory import MAX_RECORDED
 from feasym.symbolic.algebra import symbols_in
 from feasym.symbolic.consensus import network_of
@@ -53,17 +53,16 @@ def solve_consensus(
         problem = problem.replace(network=problem.network.replace(deadline=deadline))
     system = lowered_network(problem)
     method = _method(system, method, gain, starts, learning_rate)
-    with located("seed"):
-        random = np.random.default_rng(None if seed is None else whole_number(seed, 0, 2**53))
+    random = np.random.default_rng(None if seed is None else seed_of(seed))
     stride, starts = _stride(system, samples), _training_starts(system, starts, random)
     policy = None if gain is None else gains.fixed(system, gain)
     if feedforward is not None:
         if policy is None:
             raise ModelError("feedforward: it goes with a fixed gain; give a deadline to have one learned.")
-        policy = gains.with_feedforward(system, policy, _positive(problem, feedforward, "feedforward"))
+        policy = gains.with_feedforward(system, policy, positive("feedforward", feedforward, problem.plant))
     at_event = None
     if method == "paper":
-        rate = _positive(problem, _PAPER_RATE if learning_rate is None else learning_rate, "learning_rate")
+        rate = positive("learning_rate", _PAPER_RATE if learning_rate is None else learning_rate, problem.plant)
         at_event = EventLearner(system, random, rate)
         policy = at_event.policy
 
@@ -113,13 +112,6 @@ def _method(system: System, method: str | None, gain: Any, starts: Any, rate: An
     if gain is None and not symbols_in(plant.expand(system.problem.cost.stage)) & set(plant.x):
         raise ModelError(f"[cost] stage: it puts no price on the local error; add a term such as {plant.x[0]}**2.")
     return name
-
-
-def _positive(problem: Problem, given: float | str, name: str) -> float:
-    with located(name):
-        if not 0 < (value := problem.plant.number(given)) < math.inf:
-            raise ModelError(f"got {value:g}, but it must be a positive number.")
-    return value
 
 
 def _stride(system: System, samples: int | str | None) -> int:

@@ -12,6 +12,7 @@ from feasym.solvers.consensus.running import Course
 from feasym.solvers.consensus.system import System
 from feasym.solvers.consensus.trials import Training, Trial
 from feasym.solvers.core.arrays import Floats
+from feasym.solvers.core.riccati import optimal_gain
 from feasym.symbolic.errors import ModelError, shorten
 
 _COARSEST = 1500
@@ -56,13 +57,12 @@ def direction(system: System) -> Floats:
     a, b = _linearised(system)
     if system.m == system.n and np.linalg.eigvalsh(b + b.T)[0] >= 0:
         return np.eye(system.n)
-    from scipy.linalg import solve_continuous_are  # slow to import
-
-    q, r = (system.curvature(of_inputs).mean(0) for of_inputs in (False, True))
-    try:
-        return np.linalg.solve(r, b.T @ solve_continuous_are(a, b, q, r)).astype(float)
-    except (np.linalg.LinAlgError, ValueError):  # the linearisation cannot be stabilised
-        return np.linalg.pinv(b).astype(float)
+    weights = np.zeros((system.n + system.m,) * 2)
+    weights[: system.n, : system.n], weights[system.n :, system.n :] = (
+        system.curvature(of_inputs).mean(0) for of_inputs in (False, True)
+    )
+    gain = optimal_gain(a, b, weights, np.ptp(system.model.window, axis=1), discrete=False)
+    return np.linalg.pinv(b).astype(float) if gain is None else gain.K
 
 
 def best_common(system: System, starts: Floats) -> tuple[Trial, int]:

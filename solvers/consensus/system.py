@@ -74,10 +74,12 @@ class System:
         # Two points, since a cost such as u**4 is flat at zero.
         found = sum(hessian(at, at, t, self.wiring.own.T).full() for at in (0.0, 0.5)) / 2
         blocks = np.nan_to_num(found, posinf=0.0, neginf=0.0).reshape(size, self.size, size).transpose(1, 0, 2)
-        values, vectors = np.linalg.eigh(blocks)
+        units = self.model.scales.input if of_inputs else np.ptp(self.model.window, axis=1)
+        units = units * units[:, None]  # so that what counts as flat does not depend on them
+        values, vectors = np.linalg.eigh(blocks * units)
         largest = values.max(1, keepdims=True)
         values = np.where(largest > 0, np.maximum(values, 1e-6 * largest), 1.0)
-        return (vectors * values[:, None]) @ vectors.mT
+        return (vectors * values[:, None]) @ vectors.mT / units
 
     @cached_property
     def compliance(self) -> Floats:

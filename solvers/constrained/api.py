@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from feasym.solvers.constrained.comparison import Comparison, compare
-from feasym.solvers.constrained.law import Law, task_of
+from feasym.solvers.constrained.law import SAFE, Law, task_of
 from feasym.solvers.constrained.result import ConstrainedSolution, History, Region
 from feasym.solvers.constrained.rollouts import PENALTIES, Actor, Rollouts
 from feasym.solvers.constrained.starts import largest_set, sample
@@ -15,12 +15,15 @@ from feasym.solvers.constrained.task import Task
 from feasym.solvers.core.arrays import Floats, Mask
 from feasym.solvers.core.grid import Grid, default_view
 from feasym.solvers.core.grid_function import GridFunction
-from feasym.solvers.core.policies import formulas
+from feasym.solvers.core.options import count, seed_of, share
+from feasym.solvers.core.runs import Fate
 from feasym.solvers.core.threads import one_blas_thread
 from feasym.solvers.core.tolerance import TOLERANCE
 from feasym.solvers.feasibility.mapping import solve_map
+from feasym.solvers.feasibility.result import FeasibilityMap, Label
 from feasym.solvers.feasibility.setup import Setup
-from feasym.symbolic.errors import ModelError, SolverError, choice, located, whole_number
+from feasym.symbolic.errors import ModelError, SolverError, choice, located
+from feasym.symbolic.hjb import feedback
 from feasym.symbolic.problem import SATURATIONS, Problem, require_problem
 
 INDIRECT = ("policy_iteration", "value_iteration", "scenery")
@@ -75,7 +78,8 @@ def solve_constrained(
         if value is not None and (key, method) != ("penalty", "penalty"):
             raise ModelError(f'{key}: the method "{method}" does not use it; leave it out, or choose another method.')
     nodes = Grid.over(problem.plant, *default_view(problem, grid, at or {}))
-    first = task.plain_law if start is None else task.bound(task.model.lower(formulas(start, problem.plant)))
+    with located("start"):
+        first = task.plain_law if start is None else task.bound(task.model.lower(feedback(start, problem.plant)))
     blank = Law(problem, task.discount, f"policy ({method.replace('_', ' ')})")
     if method in INDIRECT:
         trained = _tabulate(blank, method, first, resolution, advance)
@@ -84,8 +88,8 @@ def solve_constrained(
             input_limit = choice(input_limit or problem.cost.saturation or "tanh", SATURATIONS + PENALTIES)
         with located("penalty"):
             interior = choice(penalty or "exterior", PENALTIES) == "interior"
-        actor = Actor(task, input_limit, None if degree is None else _count("degree", degree, 1, 30))
-        rollouts = _rollouts(actor, rate, horizon, samples, _count("seed", seed, 0, 2**32))
+        actor = Actor(task, input_limit, None if degree is None else count("degree", degree, 1, 30))
+        rollouts = _rollouts(actor, rate, horizon, samples, seed_of(seed))
         rows = np.where(rollouts.input_rows, input_limit == "interior", interior)
         trained = _train(blank, method, actor, rollouts, actor.fit(first, rollouts.starts), rows, advance)
     return _measured(method, trained, nodes)
@@ -102,7 +106,7 @@ def compare_constrained(
         names = list(dict.fromkeys(choice(str(name).replace("-", "_"), INDIRECT + DIRECT) for name in given))
         if not names:
             raise ModelError("the list is empty; name at least one.")
-    states = sample(task, _count("starts", starts, 1, 10**5), _count("seed", seed, 0, 2**32 - 1) + 1, 0.0)
+    states = sample(task, count("starts", starts, 1, 10**5), seed_of(seed) + 1, 0.0)
     at = default_view(problem, None, {})[1]
 
     def solve(name: str) -> ConstrainedSolution:
@@ -117,44 +121,36 @@ def _task(problem: Problem, discount: Any) -> Task:
         raise ModelError("[inputs]: a policy needs at least one; add it with its bounds, such as u = [-1, 1].")
     if plant.disturbances:
         raise ModelError("[disturbances]: these policies are not robust to them; make each one a parameter.")
-    task = task_of(problem, _share("discount", discount, problem))
+    task = task_of(problem, share("discount", discount, plant))
     if not task.model.timeless:
         raise ModelError("the model uses the time t, so no policy of the state is optimal; make t a state.")
     _ = task.model.sampling, task.model.dt  # these refuse a plant with a memory, or with no step
     return task
 
 
-def _share(key: str, given: Any, problem: Problem) -> float:
-    with located(key):
-        if not 0 < (value := problem.plant.number(given)) <= 1:
-            raise ModelError(f"got {value:g}, but it must be above 0 and at most 1.")
-    return value
-
-
-def _count(key: str, given: Any, least: int, most: int) -> int:
-    with located(key):
-        return whole_number(given, least, most)
-
-
 def _tabulate(blank: Law, method: str, first: Any, resolution: Any, advance: Callable[[int], None]) -> _Trained:
-    from feasym.solvers.constrained import indirect  # it imports Numba, which is slow
-    from feasym.solvers.constrained.lattice import Lattice
+    from feasym.solvers.constrained import indirect, polish  # it imports Numba, which is slow
+    from feasym.solvers.constrained.lattice import MAX_ENTRIES, Lattice
 
     task, n = blank.task, len(blank.problem.plant.states)
     if n > len(_RESOLUTION):
         raise ModelError(f'method: a grid serves {len(_RESOLUTION)} states at most, and there are {n}; use "penalty".')
-    lattice = Lattice.over(task, _RESOLUTION[n - 1] if resolution is None else resolution)
+    given: Any = _RESOLUTION[n - 1] if resolution is None else resolution
+    counts = [count("resolution", each, 2, MAX_ENTRIES) for each in (given if np.ndim(given) else [given] * n)]
+    if len(counts) != n:
+        raise ModelError(f"resolution: got {len(counts)} counts for {n} states; give one, or one each.")
+    lattice = Lattice.over(task, counts)
     start = np.nan_to_num(task.model.kernel(first + 0 * task.model.x[0])(lattice.states).T)
     if method == "scenery":
         iterates = indirect.scenery(lattice, blank, start)
     else:
         iterates = getattr(indirect, method)(indirect.within(lattice, blank, largest_set(task)), start)
     records, joined = [], np.full(len(start), np.inf)
-    for count, last in enumerate(iterates):
+    for iterate, last in enumerate(polish.sharpened(iterates)):
         inside, V = last.equation.inside, last.equation.value(last.W)
         shares = lattice.shares[inside]
         shown = shares > 0
-        joined[inside] = np.minimum(joined[inside], count)
+        joined[inside] = np.minimum(joined[inside], iterate)
         finite = shown & last.equation.finite(last.choice, last.W)
         cost = float(np.average(V[finite], weights=shares[finite])) if finite.any() else np.inf
         records.append((cost, last.choice.violation[shown].max(initial=0.0), shares.sum()))
@@ -165,7 +161,7 @@ def _tabulate(blank: Law, method: str, first: Any, resolution: Any, advance: Cal
         raise indirect.unsettled()
     owner = last.equation.owner
     critic = lattice.function(last.W[owner] + lattice.quadratic)
-    return _Trained(last.equation.law(last.choice), records, critic, lattice.function(joined[inside][owner]))
+    return _Trained(polish.secured(last), records, critic, lattice.function(joined[inside][owner]))
 
 
 def _rollouts(actor: Actor, rate: Any, horizon: Any, samples: Any, seed: int) -> Rollouts:
@@ -175,12 +171,12 @@ def _rollouts(actor: Actor, rate: Any, horizon: Any, samples: Any, seed: int) ->
         if regulator:  # long enough for the LQR's slowest mode to fade, after as long again under the limits
             horizon = int(np.clip(5 / (1 - regulator.decay), 24, 100))
     horizon, samples = (
-        _count("horizon", horizon, 1, 2000),
-        _count("samples", 600 if samples is None else samples, 1, 10**5),
+        count("horizon", horizon, 1, 2000),
+        count("samples", 600 if samples is None else samples, 1, 10**5),
     )
     if horizon * samples * (len(actor.basis) + 10 * len(task.model.window) ** 2) > 2**27:
         raise ModelError("samples: so many runs of this horizon do not fit memory; lower one of the two.")
-    rate = 1.0 if rate is None else _share("rate", rate, task.problem)
+    rate = 1.0 if rate is None else share("rate", rate, task.problem.plant)
     return Rollouts(actor, sample(task, samples, seed, _TRAINING_DEPTH), horizon, rate)
 
 
@@ -202,15 +198,26 @@ def _train(
         weights = found
         records.append((runs.cost, max(runs.peaks.max(), 0.0), (runs.peaks <= TOLERANCE).mean()))
         advance(1)
-    return _Trained(replace(blank, formula=actor.formula(weights)), records)
+    return _Trained(replace(blank, formula=actor.formula(weights)).settled(), records)
 
 
 def _measured(method: str, trained: _Trained, nodes: Grid) -> ConstrainedSolution:
-    law = trained.law.settled()
-    mapped = solve_map(Setup.of(law.problem, law), nodes)
+    law = trained.law
+    mapped = _confirmed(solve_map(Setup.of(law.problem, law), nodes), law)
     joined = np.full(nodes.size, len(trained.records) - 1.0)
     if trained.joined:
         joined = np.round(trained.joined(nodes.states(np.arange(nodes.size)), beyond=None))
     cost, violation, region = np.array(trained.records).T
     history = History(cost, violation, region, np.where(mapped.efr, joined.reshape(nodes.shape), -1).astype(np.int32))
-    return ConstrainedSolution(method, Region(**vars(mapped)), history, trained.critic)
+    return ConstrainedSolution(method, mapped, history, trained.critic)
+
+
+def _confirmed(mapped: FeasibilityMap, law: Law) -> Region:
+    """The map, in which a node is endless only if the region's own test accepts it too."""
+    labels, lost_at, endless = mapped.labels.copy(), mapped.lost_at.copy(), np.flatnonzero(mapped.efr)
+    _, fates, steps = law.follow(mapped.columns(endless), law.patience)
+    lost = fates == Fate.VIOLATED
+    labels.flat[endless[~np.isin(fates, SAFE)]] = Label.UNKNOWN
+    labels.flat[endless[lost]], lost_at.flat[endless[lost]] = Label.INITIAL, steps[lost]
+    proven = mapped.proven & (labels == mapped.labels)
+    return Region(**vars(replace(mapped, labels=labels, lost_at=lost_at, proven=proven)))

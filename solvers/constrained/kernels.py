@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from feasym.codegen.jit import call, inner, kernel
-from feasym.solvers.core.arrays import Floats, Ints, Mask
+from feasym.solvers.core.arrays import Floats, Ints
 from feasym.solvers.core.interpolation import Mesh, find_corners
+from feasym.solvers.core.runs import Fate
 from feasym.solvers.core.tolerance import TOLERANCE
 from feasym.solvers.core.trend import MINIMUM_STEPS
 
@@ -36,6 +37,7 @@ class Machine(NamedTuple):
     fence_mesh: Mesh
     fence: Floats
     guarded: bool
+    extents: Floats  # a row a state: the ends of its window, and its scale
 
 
 class Work(NamedTuple):
@@ -44,17 +46,18 @@ class Work(NamedTuple):
     sensed: Floats
     rows: Floats
     slopes: Floats
-    best: Floats
     peaks: Floats
+    ground: Floats
     corners: Ints
     weights: Floats
 
     @classmethod
     def of(cls, n: int, m: int, limits: int, rows: int) -> "Work":
         corners = 1 << min(n, 8)
-        sizes: list[Any] = [n + m, n + 1 + limits + rows + 1, m + 1, rows + 1, (rows + 1, m), m, (2, limits)]
-        point, out, sensed, held, slopes, best, peaks = (np.zeros(size) for size in sizes)
-        return cls(point, out, sensed, held, slopes, best, peaks, np.zeros(corners, np.int64), np.zeros(corners))
+        sizes: list[Any] = [n + m, n + 1 + limits + rows + 1, m + 1, rows + 1, (rows + 1, m), (2, limits)]
+        point, out, sensed, held, slopes, peaks = (np.zeros(size) for size in sizes)
+        cell = np.zeros(corners, np.int64), np.zeros(corners)
+        return cls(point, out, sensed, held, slopes, peaks, np.zeros((n, 4)), *cell)
 
 
 @inner
@@ -177,21 +180,39 @@ def improve(
                 break
 
 
+@inner
+def _roams(ground: Floats, extents: Floats, last: bool) -> bool:
+    """Whether a state still takes new values, by the rule of `core.trend`.
+
+    A row of `ground` is its lowest and highest value, and at the end of the last span its range and its gain in that.
+    """
+    roams = False
+    for i in range(len(ground)):
+        low, high, covered, earlier = ground[i, 0], ground[i, 1], ground[i, 2], ground[i, 3]
+        gain, half = high - low - covered, (extents[i, 1] - extents[i, 0]) / 2
+        dying = gain <= max((1.5 if last else 0.4) * earlier, 0.01 * covered + TOLERANCE * extents[i, 2])
+        far = low < extents[i, 0] - half or high > extents[i, 1] + half
+        roams |= not (dying or (far and (last or gain >= 1.98 * earlier)))
+        ground[i, 2], ground[i, 3] = high - low, gain
+    return roams
+
+
 @kernel
 def follow(
-    machine: Machine, work: Work, arrival: float, judge: bool, states: Floats, inputs: Floats, safe: Mask
+    machine: Machine, work: Work, arrival: float, least: int, most: int, states: Floats, inputs: Floats, ends: Ints
 ) -> None:
-    """The policy's input at each state and, with `judge`, whether its run keeps the constraints.
+    """The policy's input at each state, and as a row of `ends` the fate and last step of a run of up to `most` steps.
 
-    A run is safe once it is within `arrival` of certainty, is at rest, or has lasted and closes on no constraint.
+    A run is safe once it is within `arrival` of certainty, is at rest, or has lasted `least` steps, closes on no
+    constraint and no longer roams. Rest is exact, since a drift of one rounding error may be the start of an escape.
     """
     n, m = states.shape[1], inputs.shape[1]
-    point, out, peaks = work.point, work.out, work.peaks
+    point, out, peaks, ground = work.point, work.out, work.peaks, work.ground
     for index in range(len(states)):
         for i in range(n):
             point[i] = states[index, i]
-        safe[index], span = False, MINIMUM_STEPS // 4
-        for step in range(PATIENCE + 1):
+        fate, span = Fate.STILL_CLOSING, least // 4
+        for step in range(most + 1):
             call(machine.sense, point, work.sensed)
             size = _cell(machine.mesh, point, work.corners, work.weights) if len(machine.table) > 1 else 0
             for j in range(m):
@@ -202,22 +223,32 @@ def follow(
             if step == 0:
                 for j in range(m):
                     inputs[index, j] = point[n + j]
-            fine, resting, closing = judge, True, step < MINIMUM_STEPS
+            finite, broken, resting, closing = True, False, True, step < least
             for i in range(n):
-                fine &= math.isfinite(out[i])
-                resting &= abs(out[i] - point[i]) <= 1e-15 * abs(point[i])
+                finite &= math.isfinite(out[i])
+                resting &= out[i] == point[i]
                 point[i] = out[i]
+                if step <= least // 4:
+                    ground[i, 0], ground[i, 1], ground[i, 2], ground[i, 3] = out[i], out[i], 0.0, 0.0
+                ground[i, 0], ground[i, 1] = min(ground[i, 0], out[i]), max(ground[i, 1], out[i])
+            if step == span and machine.limits:
+                closing |= _roams(ground, machine.extents, step == most)
             for row in range(machine.limits):
                 h = out[n + 1 + row]
-                fine &= h <= TOLERANCE
+                finite &= not math.isnan(h)
+                broken |= h > TOLERANCE
                 peaks[1, row] = max(peaks[1, row], h) if step else h
                 if step == span:
                     closing |= peaks[1, row] > peaks[0, row] + TOLERANCE / 100
                     peaks[0, row], peaks[1, row] = peaks[1, row], h
-            if not fine:
-                break
-            if work.sensed[m] <= arrival or resting or (step == span and not closing):
-                safe[index] = True
+            if broken or not finite:
+                fate = Fate.VIOLATED if broken else Fate.NOT_FINITE
+            elif work.sensed[m] <= arrival:
+                fate = Fate.ATTRACTED
+            elif resting or (step == span and not closing):
+                fate = Fate.FIXED_POINT if resting else Fate.SURVIVED
+            ends[index, 0], ends[index, 1] = fate.value, step
+            if fate != Fate.STILL_CLOSING:
                 break
             if step == span:
                 span *= 2

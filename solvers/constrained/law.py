@@ -12,19 +12,25 @@ import sympy as sp
 
 from feasym.codegen.cores import usable_cores
 from feasym.solvers.constrained.task import Task
-from feasym.solvers.core.arrays import Floats, Mask
+from feasym.solvers.core.arrays import Floats, Ints, Mask
+from feasym.solvers.core.clearance import clear_of_curved_limits
 from feasym.solvers.core.grid_function import GridFunction
+from feasym.solvers.core.loop import ClosedLoop
 from feasym.solvers.core.model import Model
 from feasym.solvers.core.policies import Policy
 from feasym.solvers.core.polytope import Polytope
+from feasym.solvers.core.runs import Fate
 from feasym.solvers.feasibility.largest.safe_set import PlainData
 from feasym.symbolic.problem import Problem
 
 if TYPE_CHECKING:
     from feasym.solvers.constrained.kernels import Machine, Work
 
-_NEAR = 1e-3  # the scaled distance from the setpoint within which runs are known to be safe
+_NEARNESS = (1e-3, 1e-4, 1e-5, 1e-6)  # scaled distances from the setpoint within which runs may be known to be safe
+_SWING = 10  # how much further out a run from there is taken to go
+_MOST_STEPS = 256_000
 _STATES_A_TASK = 2048
+SAFE = (Fate.FIXED_POINT, Fate.ATTRACTED, Fate.SURVIVED)
 
 
 @lru_cache(maxsize=8)
@@ -54,16 +60,28 @@ class Law(PlainData):
         return task_of(self.problem, self.discount)
 
     def inputs(self, states: Floats) -> Floats:
-        return self.apply(states, judge=False)[0]
+        return self.follow(states, 0)[0]
 
-    def apply(self, states: Floats, *, judge: bool = True) -> tuple[Floats, Mask]:
+    def apply(self, states: Floats) -> tuple[Floats, Mask]:
         """The inputs, and whether the run from each state keeps the constraints."""
+        inputs, fates, _ = self.follow(states, self.patience)
+        return inputs, np.isin(fates, SAFE)
+
+    @cached_property
+    def patience(self) -> int:
+        """The most steps that a run is followed for. One that is still open then is not in the region."""
+        from feasym.solvers.constrained.kernels import PATIENCE
+
+        return min(max(PATIENCE, 4 * self.task.telling_steps), _MOST_STEPS)
+
+    def follow(self, states: Floats, steps: int) -> tuple[Floats, Ints, Ints]:
+        """The inputs, and the `Fate` and the last step of a run of at most `steps` from each state."""
         from feasym.solvers.constrained.kernels import follow  # it imports Numba, which is slow
 
         machine, starts = self.machine, np.array(states.T, float, order="C")
-        inputs, safe = np.empty((len(starts), len(machine.bounds))), np.empty(len(starts), bool)
-        self.share_out(follow, machine, (self.arrival, judge), starts, inputs, safe)
-        return inputs.T, safe
+        inputs, ends = np.empty((len(starts), len(machine.bounds))), np.empty((len(starts), 2), np.int64)
+        self.share_out(follow, machine, (self.arrival, self.task.telling_steps, steps), starts, inputs, ends)
+        return inputs.T, ends[:, 0], ends[:, 1]
 
     def share_out(self, loop: Callable[..., None], machine: "Machine", settings: Any, *arrays: Any) -> None:
         """Run a kernel over the rows of the arrays, on every core."""
@@ -80,13 +98,23 @@ class Law(PlainData):
             list(pool.map(part, range(0, count, size)))
 
     def settled(self) -> "Law":
-        """The law with an `arrival`, if runs from all round the setpoint are safe. That shortens later runs."""
+        """The law with an `arrival`, if runs from all round the setpoint close in safely. That shortens later runs."""
         if (regulator := self.task.regulator) is None:
             return self
-        n = len(regulator.x)
+        model, n = self.task.model, len(regulator.x)
+        loop, goal = ClosedLoop(model, Policy(self.inputs), model.nominal), regulator.x[:, None]
         offsets = np.hstack([np.eye(n), -np.eye(n), np.random.default_rng(0).choice([-1.0, 1.0], (n, 32))])
-        around = regulator.x[:, None] + 2 * _NEAR * self.task.model.scales.state[:, None] * offsets
-        return replace(self, arrival=_NEAR) if self.apply(around)[1].all() else self
+        for near in _NEARNESS:  # the runs could pass on both sides of a small obstacle
+            wider = goal + _SWING * near * model.scales.state[:, None] * offsets
+            box = np.vstack([wider, self.inputs(model.wrapped(wider))])
+            if clear_of_curved_limits(loop, box.min(1, keepdims=True), box.max(1, keepdims=True))[0]:
+                break
+        else:
+            return self
+        around = model.wrapped(goal + 2 * near * model.scales.state[:, None] * offsets)
+        arriving = replace(self, arrival=near)
+        attracted = (arriving.follow(around, self.patience)[1] == Fate.ATTRACTED).all()
+        return arriving if attracted and self.apply(around)[1].all() else self
 
     def as_controller(self, model: Model) -> Policy:
         return Policy(self.inputs)
@@ -116,6 +144,7 @@ class Law(PlainData):
             fence.mesh,
             np.array(fence.values.reshape(-1), float),
             not self.formula,
+            np.column_stack([model.window, model.scales.state]),
         )
 
     def _work(self) -> "Work":

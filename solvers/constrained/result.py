@@ -12,11 +12,10 @@ from feasym.solvers.core.controller import Action, Memory, Status
 from feasym.solvers.core.grid_function import GridFunction
 from feasym.solvers.core.model import Model
 from feasym.solvers.core.policies import Policy
+from feasym.solvers.core.solutions import require_same_variables
 from feasym.solvers.feasibility.result import FeasibilityMap
 from feasym.symbolic.errors import SolverError
 from feasym.symbolic.problem import Problem
-
-_LONGEST_RUN = 5000
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -94,7 +93,7 @@ class ConstrainedSolution:
         safe = self.law.apply(columns)[1]
         total, runs, x = np.where(safe, 0.0, np.nan), np.flatnonzero(safe), columns[:, safe]
         recent = np.zeros(len(total))
-        for step in range(1, _LONGEST_RUN + 1):
+        for step in range(1, self.law.patience + 1):
             if not len(runs):
                 break
             u = self.law.inputs(x)
@@ -108,6 +107,7 @@ class ConstrainedSolution:
         return total.reshape(batch)[()]
 
     def as_controller(self, model: Model) -> Policy:
+        require_same_variables(self.problem.plant, model.plant)
         return _Fenced(self.law)
 
     def __repr__(self) -> str:

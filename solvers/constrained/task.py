@@ -6,9 +6,12 @@ from functools import cached_property
 import casadi as ca
 import numpy as np
 
+from feasym.solvers.constrained.pace import telling_steps
 from feasym.solvers.core.arrays import Floats
 from feasym.solvers.core.model import Model, lowered
+from feasym.solvers.core.riccati import optimal_gain
 from feasym.solvers.core.setpoint import complete
+from feasym.solvers.feasibility.largest.game import relevant_states
 from feasym.symbolic.errors import ModelError
 from feasym.symbolic.hjb import InputCost
 from feasym.symbolic.problem import Problem
@@ -104,8 +107,6 @@ class Task:
     @cached_property
     def regulator(self) -> Regulator | None:
         """None unless the cost is least at the setpoint, the constraints allow it, and an LQR holds it."""
-        from scipy.linalg import solve_discrete_are  # slow to import
-
         model, n = self.model, len(self.model.window)
         try:
             goal = complete(model)
@@ -116,16 +117,18 @@ class Task:
         z = ca.vertcat(model.x, model.u)
         graphs = (self.stage, *ca.hessian(self.stage, z), ca.jacobian(self.after, z), self.limits)
         rest, H, slope, moves, h = model.at(goal.x, goal.u, *graphs)
-        if not np.abs(slope).max() <= _LEVEL * np.abs(H).max() or (h > 0).any():
+        sizes = np.append(model.scales.state, model.scales.input)
+        if not np.abs(slope[:, 0] * sizes).max() <= _LEVEL * np.abs(H * sizes * sizes[:, None]).max() or (h > 0).any():
             return None
-        H, (A, B) = H / 2, np.split(np.sqrt(self.discount) * moves, [n], axis=1)
-        try:
-            P = solve_discrete_are(A, B, H[:n, :n], H[n:, n:], s=H[:n, n:])
-            K = np.linalg.solve(H[n:, n:] + B.T @ P @ B, B.T @ P @ A + H[n:, :n])
-        except (np.linalg.LinAlgError, ValueError):
+        A, B = np.split(np.sqrt(self.discount) * moves, [n], axis=1)
+        if (gain := optimal_gain(A, B, H / 2, sizes[:n], discrete=True)) is None:
             return None
-        decay = float(np.abs(np.linalg.eigvals(A - B @ K)).max())
-        return Regulator(goal.x, goal.u, K, P, rest.item(), decay) if decay < 1 - 1e-6 else None
+        return Regulator(goal.x, goal.u, gain.K, gain.P, rest.item(), float(np.abs(gain.poles).max()))
+
+    @cached_property
+    def telling_steps(self) -> int:
+        """How long a run must last before its trend says anything about the constraints."""
+        return telling_steps(self.model, relevant_states(self.model) & bool(self.model.limits))
 
     @cached_property
     def plain_law(self) -> ca.SX:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from feasym.solvers.core.arrays import as_states
+from feasym.solvers.core.options import positive, seed_of
 from feasym.solvers.core.threads import one_blas_thread
 from feasym.solvers.core.trajectory import Trajectory
 from feasym.solvers.hjb.collocation import ModelJob
@@ -16,8 +17,8 @@ from feasym.solvers.hjb.learning import FORMS, DataJob
 from feasym.solvers.hjb.regulator import regulator
 from feasym.solvers.hjb.result import HjbSolution
 from feasym.solvers.hjb.search import Search
-from feasym.solvers.hjb.settings import Settings, choices, positive, wanted_bases
-from feasym.symbolic.errors import ModelError, choice, located, shorten, whole_number
+from feasym.solvers.hjb.settings import Settings, choices, wanted_bases
+from feasym.symbolic.errors import ModelError, choice, located, shorten
 from feasym.symbolic.plant import Plant
 from feasym.symbolic.problem import Problem
 
@@ -44,8 +45,6 @@ def solve_hjb(
     """
     lowered, plant = regulator(problem), problem.plant
     settings, wanted = Settings.of(plant, method=method, **iteration), wanted_bases(problem, degree, basis, None)
-    with located("seed"):
-        seed = whole_number(seed, 0, 2**53)
     flow, most = Flow.of_model(lowered), math.inf
     if points is not None:
         points = np.ascontiguousarray(as_states(points, plant, "points").reshape(-1, len(plant.x)).T)
@@ -53,7 +52,7 @@ def solve_hjb(
         if not np.ptp(hull, axis=1).all():
             raise ModelError(f"points: {plant.x[np.argmin(np.ptp(hull, axis=1))]} never leaves its setpoint; vary it.")
         flow = replace(flow, domain=np.column_stack([hull.min(1), hull.max(1)]))
-    search = Search(ModelJob(flow, points, seed), settings)
+    search = Search(ModelJob(flow, points, seed_of(seed)), settings)
     return search.best(choices(flow, wanted, False, most), against_lqr=wanted.critic is None)
 
 
@@ -82,8 +81,7 @@ def learn_hjb(
     wanted = wanted_bases(problem, degree, basis, actor)
     with located("form"):
         form = choice(form, FORMS)
-    with located("window"):
-        duration = None if window is None else positive(window, plant)
+    duration = None if window is None else positive("window", window, plant)
     log = Log.joined([_as_log(each, plant) for each in (data if isinstance(data, list | tuple) else [data])])
     job = DataJob(lowered, log, form, duration, weighted)
     bases = choices(job.flow, wanted, True, len(job.windows) / _ROWS_AN_UNKNOWN)

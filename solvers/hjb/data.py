@@ -8,10 +8,10 @@ import casadi as ca
 import numpy as np
 
 from feasym.solvers.core.arrays import Floats, Ints, as_states
+from feasym.solvers.core.options import count, positive, seed_of
 from feasym.solvers.hjb.flow import Flow
 from feasym.solvers.hjb.regulator import Graph, regulator
-from feasym.solvers.hjb.settings import positive
-from feasym.symbolic.errors import ModelError, located, shorten, whole_number
+from feasym.symbolic.errors import ModelError, located, shorten
 from feasym.symbolic.hjb import feedback
 from feasym.symbolic.problem import Problem
 from feasym.symbolic.sampling import advance
@@ -111,17 +111,11 @@ def collect(
     """
     flow, plant = Flow.of_model(regulator(problem)), problem.plant
     (n, m), fastest = flow.gains.shape, flow.rates[1]
-    with located("seed"):
-        random = np.random.default_rng(whole_number(seed, 0, 2**53))
-    with located("samples"):
-        samples = whole_number(samples, 3, MAX_SAMPLES)
-    with located("runs"):
-        given = None if starts is None else as_states(starts, plant, "starts").reshape(-1, n)
-        runs = whole_number(runs if given is None else len(given), 1, MAX_SAMPLES // samples)
-    with located("duration"):
-        dt = _RUN_LENGTH / fastest / 48 if duration is None else positive(duration, plant) / (samples - 1)
-    with located("frequency"):
-        highest = _BANDWIDTH * fastest if frequency is None else positive(frequency, plant)
+    random, samples = np.random.default_rng(seed_of(seed)), count("samples", samples, 3, MAX_SAMPLES)
+    given = None if starts is None else as_states(starts, plant, "starts").reshape(-1, n)
+    runs = count("runs", runs if given is None else len(given), 1, MAX_SAMPLES // samples)
+    dt = _RUN_LENGTH / fastest / 48 if duration is None else positive("duration", duration, plant) / (samples - 1)
+    highest = _BANDWIDTH * fastest if frequency is None else positive("frequency", frequency, plant)
     with located("policy"):
         base = flow.regulator.lower(feedback(policy, plant)) if policy is not None else ca.SX(flow.goal.u)
     x = (random.uniform(flow.domain[:, 0], flow.domain[:, 1], (runs, n)) if given is None else given).T
@@ -166,11 +160,11 @@ def _usual_inputs(flow: Flow) -> Floats:
     return np.minimum(size, np.ptp(flow.regulator.model.bounds, axis=1) / 4)
 
 
-def _sizes(given: Any, count: int, what: str) -> Floats:
+def _sizes(given: Any, length: int, what: str) -> Floats:
     sizes = np.ravel(_numbers(given, what))
-    if len(sizes) not in (1, count) or not (np.isfinite(sizes) & (sizes >= 0)).all():
-        raise ModelError(f"{what}: got {shorten(given)}, but it must be one number of 0 or more, or {count} of them.")
-    return np.broadcast_to(sizes, count)
+    if len(sizes) not in (1, length) or not (np.isfinite(sizes) & (sizes >= 0)).all():
+        raise ModelError(f"{what}: got {shorten(given)}, but it must be one number of 0 or more, or {length} of them.")
+    return np.broadcast_to(sizes, length)
 
 
 def _numbers(given: Any, what: str) -> Floats:

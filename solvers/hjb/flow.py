@@ -7,9 +7,9 @@ from typing import Any
 import casadi as ca
 import numpy as np
 from numpy.typing import NDArray
-from scipy.linalg import solve_continuous_are
 
 from feasym.solvers.core.arrays import Floats
+from feasym.solvers.core.riccati import optimal_gain
 from feasym.solvers.core.setpoint import Setpoint
 from feasym.solvers.hjb.regulator import Graph, Regulator
 from feasym.symbolic.hjb import affine_split
@@ -71,19 +71,10 @@ class Flow:
     @cached_property
     def lqr(self) -> Lqr | None:
         """None if the linearisation has no stabilising optimal gain."""
-        (a, b), n, h = self.linearised, len(self.reach), self.reach
-        cost = self.regulator.curvature(self.goal)
-        q, cross = (cost[:n, :n] + cost[:n, :n].T) / 2, cost[:n, n:]
-        try:
-            with np.errstate(all="ignore"):
-                scaled = (a * h / h[:, None], b / h[:, None], q * h * h[:, None], self.weight)
-                riccati = solve_continuous_are(*scaled, s=cross * h[:, None]) / h / h[:, None]
-            poles = np.linalg.eigvals(a - b @ np.linalg.solve(self.weight, b.T @ riccati + cross.T))
-        except ValueError:  # as is LinAlgError
+        a, b = self.linearised
+        if (gain := optimal_gain(a, b, self.regulator.curvature(self.goal), self.reach, discrete=False)) is None:
             return None
-        if poles.real.max() >= -1e-7 * np.abs(poles).max():
-            return None
-        return Lqr(riccati, -np.linalg.solve(self.weight, b.T @ riccati).T, poles)
+        return Lqr(gain.P, -np.linalg.solve(self.weight, b.T @ gain.P).T.astype(float), gain.poles)
 
     def growth(self, states: Floats) -> float:
         """The fastest rate at which the uncontrolled plant spreads, at any of these states."""

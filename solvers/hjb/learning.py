@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -27,6 +28,7 @@ _COMPARED_SAMPLES = 12_000
 _CLEARLY_BETTER = 0.85
 _MOST_NUMBERS = 20_000_000  # that one regression keeps
 _TEST_RUNS = 12
+_NEWTON_STEPS = 8  # that complete a partial setpoint
 
 
 class DataJob:
@@ -40,6 +42,9 @@ class DataJob:
         self.regulator, self.form, self.weighted = regulator, form, weighted
         self.goal: Setpoint = regulator.goal(with_dynamics=False)
         x = regulator.nearest_turn(np.ascontiguousarray(log.x.T), self.goal)
+        extent = np.column_stack([x.min(1), x.max(1)])
+        if (unseen := regulator.loose & (extent.prod(1) > 0)).any():
+            self.goal = replace(self.goal, x=np.where(unseen, extent.mean(1), self.goal.x))
         samples = Samples.of(log.t, x, np.ascontiguousarray(log.u.T), log.run)
         windows = self._best_reading(samples, log.hold, duration)
         fit = self._fit(windows)
@@ -50,7 +55,14 @@ class DataJob:
             symbol = regulator.plant.u[k]
             fault = f"the data cannot tell the effect of {symbol} from that of the states and the noise"
             raise poor_excitation(fault, f"add stronger exploration to {symbol}, or record for longer")
-        extent = np.column_stack([x.min(1), x.max(1)])
+        for _ in range(_NEWTON_STEPS * int(regulator.loose.any())):
+            if not (step := fit.towards_rest(regulator.loose)).any():
+                break
+            reach = np.ptp(extent, axis=1) / 2
+            self.goal = replace(self.goal, x=self.goal.x + np.clip(step, -reach, reach))
+            fit = self._fit(self.windows)
+            if (np.abs(step) < 1e-6 * reach).all():
+                break
         require_near(regulator.plant, self.goal, extent)
         fit.require_rest()
         self.flow = fit.flow(

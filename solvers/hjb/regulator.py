@@ -10,9 +10,10 @@ import sympy as sp
 
 from feasym.codegen.lowering import lower
 from feasym.codegen.targets.numpy import column_kernel
-from feasym.solvers.core.arrays import Floats, describe
+from feasym.solvers.core.arrays import Floats, Mask, describe
 from feasym.solvers.core.model import lowered
 from feasym.solvers.core.setpoint import Setpoint, complete, stated
+from feasym.symbolic.algebra import symbols_in
 from feasym.symbolic.errors import ModelError
 from feasym.symbolic.hjb import InputCost, require_stationary
 from feasym.symbolic.problem import Problem
@@ -69,6 +70,13 @@ class Regulator:
             raise ModelError(f"[setpoint]: {describe(self.plant.u, goal.u)} is beyond the input bounds; widen them.")
         self._require_free(goal)
         return goal
+
+    @cached_property
+    def loose(self) -> Mask:
+        """The states that only the dynamics can place: a partial [setpoint] leaves them out, and so does the cost."""
+        used = symbols_in(self.cost.state_cost, *self.cost.cheapest)
+        unpriced = np.array([bool(self.problem.setpoint) and x not in used for x in self.plant.x])
+        return np.asarray(unpriced & np.isnan(stated(self.model)[: len(unpriced)]))
 
     def curvature(self, goal: Setpoint) -> Floats:
         """Half the cost's Hessian at the goal: [[Q, N], [N', R]]."""

@@ -1,6 +1,5 @@
 """A solution of the HJB equation, and its evidence."""
 
-import re
 import warnings
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -15,11 +14,12 @@ from feasym.solvers.core.arrays import Floats, Mask, as_states
 from feasym.solvers.core.model import Model
 from feasym.solvers.core.policies import Policy
 from feasym.solvers.core.setpoint import Setpoint
+from feasym.solvers.core.solutions import require_same_variables
 from feasym.solvers.hjb.features import Features
+from feasym.solvers.hjb.readable import readable
 from feasym.solvers.hjb.regulator import Graph, Regulator, regulator
 from feasym.symbolic.algebra import exact
 from feasym.symbolic.basis import Basis
-from feasym.symbolic.errors import ModelError
 from feasym.symbolic.hjb import affine_split, pull_of
 from feasym.symbolic.problem import Problem
 
@@ -207,11 +207,7 @@ class HjbSolution:
         return np.asarray(((low - slack <= turned) & (turned <= high + slack)).all(-1))
 
     def as_controller(self, model: Model) -> Policy:
-        ours, theirs = ([str(s) for s in (*plant.x, *plant.u)] for plant in (self.problem.plant, model.plant))
-        if ours != theirs:
-            raise ModelError(
-                f"the policy is for {', '.join(ours)}, but the model has {', '.join(theirs)}; solve for it."
-            )
+        require_same_variables(self.problem.plant, model.plant)
         return Policy(lambda states: self._inputs(self._regulator.nearest_turn(states, self.setpoint)))
 
     def _on_batch(self, function: Any, states: Any) -> Floats:
@@ -261,17 +257,12 @@ class HjbSolution:
         if self.actor is not None and actor is not None:
             actor = shown(actor, self._features(self.actor))
         value, policy = self.formulas(shown(self.weights, self._critic), actor)
+        centre = dict(zip(self.problem.plant.x, self.setpoint.x.tolist(), strict=True))
         lines = zip(["V", *self.problem.plant.u], [value, *policy], strict=True)
-        return "\n".join(f"{name} = {_rounded(formula)}" for name, formula in lines)
+        return "\n".join(f"{name} = {readable(formula, centre)}" for name, formula in lines)
 
     def __repr__(self) -> str:
         return f"HjbSolution({self.problem.name!r}, {self.name}, {self.diagnostics.stop_reason})"
-
-
-def _rounded(formula: sp.Expr) -> str:
-    with sp.evaluate(False):
-        short = formula.xreplace({number: sp.Float(number, 6) for number in formula.atoms(sp.Float)})
-    return re.sub(r"(?<![\w.])1\.0\*(?!\*)", "", sp.sstr(short, full_prec=False, order="rev-grevlex"))
 
 
 def exported(solution: HjbSolution) -> tuple[Problem, dict[str, Any]]:

@@ -10,6 +10,7 @@ import numpy as np
 import sympy as sp
 
 from feasym.solvers.core.arrays import Floats
+from feasym.solvers.core.options import positive
 from feasym.solvers.hjb.features import Features, anchored, monomials
 from feasym.solvers.hjb.flow import Flow
 from feasym.solvers.hjb.iteration import METHODS, Schedule
@@ -63,18 +64,18 @@ class Settings:
             "method": lambda value: choice(str(value).replace("-", "_"), METHODS),
             "start": lambda value: _start(value, plant),
             "start_value": lambda value: of_states(value, plant),
-            "gamma": lambda value: positive(value, plant, or_zero=True),
             "adapt": bool,
             "thresholds": lambda value: _thresholds(value, plant),
-            "tolerance": lambda value: positive(value, plant),
             "stop": lambda value: choice(value, ("value", "weights")),
             "max_steps": lambda value: whole_number(value, 1, 100_000),
         }
-        checked = {}
+        checked: dict[str, Any] = {}
         for key, value in given.items():
             with located("option"):
-                choice(key, readers)
-            if value is not None:
+                choice(key, [*readers, "gamma", "tolerance"])
+            if value is not None and key not in readers:
+                checked[key] = positive(key, value, plant, or_zero=key == "gamma")
+            elif value is not None:
                 with located(key):
                     checked[key] = readers[key](value)
         settings = cls(**checked)
@@ -170,13 +171,6 @@ def choices(flow: Flow, wanted: Bases, with_actor: bool, most: float) -> Iterato
         yield Choice(degree, built(critic, 2, "critic"), built(actor, 1, "actor") if with_actor else None)
 
 
-def positive(value: Any, plant: Plant, or_zero: bool = False) -> float:
-    number = plant.number(value)
-    if not (0 < number < math.inf or (or_zero and number == 0)):
-        raise ModelError(f"got {number:g}, but it must be {'zero or ' * or_zero}a positive number.")
-    return number
-
-
 def _actor_for(critic: Features, plant: Plant) -> int:
     """The degree of the critic's gradient, or 3 if that is no polynomial."""
     degree = plant.degree(*critic.basis)
@@ -190,6 +184,6 @@ def _start(value: Any, plant: Plant) -> Any:
 
 
 def _thresholds(value: Any, plant: Plant) -> tuple[float, float]:
-    if np.shape(value) != (2,) or not positive(value[0], plant) < positive(value[1], plant):
-        raise ModelError(f"got {shorten(value)}, but it must be a lower and a higher number, such as (8, 30).")
+    if np.shape(value) != (2,) or not 0 < plant.number(value[0]) < plant.number(value[1]) < math.inf:
+        raise ModelError(f"got {shorten(value)}, but it must be a lower and a higher positive number, such as (8, 30).")
     return plant.number(value[0]), plant.number(value[1])

@@ -137,11 +137,26 @@ class Surrogate:
                 idle.append(k)
         return idle
 
+    @cached_property
+    def _with_constant(self) -> Floats:
+        """The triangle of the same fit with the lone constant as one more term."""
+        return triangle(self._triangle[:, [*range(self._size), self._sizes[-1], *range(-len(self.goal.x), 0)]])
+
+    def towards_rest(self, loose: Mask) -> Floats:
+        """A Newton step of the `loose` states towards the equilibrium. It is 0 if the goal may already be one."""
+        size, n, factor = self._size, len(self.goal.x), self._with_constant
+        errors = np.linalg.norm(factor[size + 1 :, -n:], axis=0) / np.sqrt(max(len(self.windows) - size, 1))
+        step = np.zeros(n)
+        if len(self.windows) > 2 * size and (np.abs(factor[size, -n:]) > _SIGNIFICANT * errors + _DEPENDENT).any():
+            rates = np.linalg.lstsq(factor[: size + 1, : size + 1], factor[: size + 1, -n:])[0]
+            term_scale = self._scales[0]
+            step[loose] = np.linalg.lstsq(rates[:n][loose].T, -rates[size] / term_scale[-1])[0] * term_scale[:n][loose]
+        return step
+
     def require_rest(self) -> None:
         """Refuse a setpoint at which the logged plant clearly moves, which shows as a constant that the fit needs."""
         size, n = self._size, len(self.goal.x)
-        columns = [*range(size), self._sizes[-1], *range(-n, 0)]
-        with_constant = triangle(self._triangle[:, columns])[size:, -n:]
+        with_constant = self._with_constant[size:, -n:]
         gain, left = np.abs(with_constant[0]), np.linalg.norm(with_constant[1:], axis=0)
         if len(self.windows) > 2 * size and (moving := (gain > 3 * left) & (gain > 1e-3)).any():
             plant = self.regulator.plant

@@ -273,3 +273,13 @@ def test_the_command_reports_a_missed_deadline(feasym):
     assert "misses the deadline of 3" in done.stderr
     table = np.genfromtxt(facts["files"][2], delimiter=",", names=True)
     assert table["x"][table["t"] == 0].tolist() == [5, 4, 3, 2, 6]
+
+
+def test_the_common_gain_does_not_depend_on_units():
+    plant = fs.Plant(
+        {"x": (-3e3, 3e3), "v": (-3e-3, 3e-3)}, {"u": (-1e9, 1e9)}, {"x": "1e6*v", "v": "u/1e7"}, step=0.01
+    )
+    network = fs.Network([[0]], [1], [0, 0], [[1e3, 0]], 12, tolerance=100)
+    problem = fs.Problem(plant, "x**2/1e6 + 1e6*v**2 + u**2/1e8", network=network)
+    # In units of 1e3, 1e-3 and 1e4 this is the double integrator, whose least cost from (1, 0) is √3.
+    assert fs.solve_consensus(problem, gain=[0, 0]).best_gain.cost == pytest.approx(3**0.5, rel=0.01)

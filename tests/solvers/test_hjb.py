@@ -125,3 +125,9 @@ def test_a_users_basis_is_anchored_at_the_setpoint():
 def test_refusals(keys, options, message):
     with pytest.raises(fs.ModelError, match=message):
         fs.solve_hjb(pendulum(**keys), **options)
+
+
+def test_a_printed_law_is_right_far_from_zero():
+    plant = fs.Plant({"p": (299_990, 300_010)}, {"q": (-np.inf, np.inf)}, {"p": "q"})
+    problem = fs.Problem(plant, "2*(p - 300001.25)**2 + q**2", setpoint={"p": 300_001.25})
+    assert str(fs.solve_hjb(problem, degree=2)) == "V = 1.41421*(p - 300001.25)**2\nq = -1.41421*(p - 300001.25)"

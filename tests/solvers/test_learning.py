@@ -138,3 +138,11 @@ def test_the_papers_arm():
     assert found.diagnostics.rank == 26
     assert np.array(sp.hessian(found.value, x) / 2, float) == pytest.approx(np.array(riccati), abs=0.005 * 536.081)
     assert excess_cost(found, "two_link_arm") < 432 / 427.412 - 1
+
+
+def test_a_log_completes_a_partial_setpoint():
+    flows = {"h1": "q - 0.4*sqrt(h1)", "h2": "0.4*sqrt(h1) - 0.5*sqrt(h2)"}
+    plant = fs.Plant({"h1": (0.8, 2.5), "h2": (0.5, 1.5)}, {"q": (0, 1)}, flows)
+    problem = fs.Problem(plant, "(h2 - 1)**2 + (q - 0.5)**2", setpoint={"h2": 1})
+    solution = fs.learn_hjb(problem, fs.collect(problem, runs=150), degree=2)
+    assert solution.setpoint.x == pytest.approx([(0.5 / 0.4) ** 2, 1], rel=1e-3)

@@ -14,6 +14,7 @@ def command(
     runs: Annotated[int | None, o.text_option("N", "How many runs.  [default: 2000]")] = None,
     samples: Annotated[int | None, o.text_option("N", "Samples in each run.  [default: 49]")] = None,
     duration: Annotated[str | None, o.text_option("TIME", "The length of each run.")] = None,
+    frequency: Annotated[str | None, o.text_option("NUMBER", "The exploration's highest, in radians.")] = None,
     amplitude: Annotated[str | None, o.text_option("A[,A...]", "The exploration's root mean square.")] = None,
     noise: Annotated[str | None, o.text_option("S[,S...]", "The sensors' standard deviation.")] = None,
     policy: Annotated[
@@ -29,7 +30,7 @@ def command(
     from feasym.solvers.hjb.data import collect
 
     problem = o.load(model, settings)
-    keys = {"runs": runs, "samples": samples, "duration": duration, "policy": policy}
+    keys = {"runs": runs, "samples": samples, "duration": duration, "frequency": frequency, "policy": policy}
     sizes = {"amplitude": amplitude, "noise": noise}
     given: dict[str, Any] = {key: value for key, value in keys.items() if value is not None}
     given |= {key: o.numbers(text, problem, f"--{key}") for key, text in sizes.items() if text is not None}

@@ -7,7 +7,7 @@ import typer
 
 from feasym._cli import hjb
 from feasym._cli import options as o
-from feasym._cli.output import file_stem
+from feasym._cli.output import file_stem, report
 
 
 def command(
@@ -41,4 +41,4 @@ def command(
     solution = learn_hjb(problem, data, **hjb.arguments(problem, **keys, thresholds=thresholds))
     read = {"log": [path.stem for path in logs], "hold": hold, "smooth": hold is False, "unit": time_unit}
     stem = file_stem(model, "learned", **read, **keys, thresholds=thresholds, set=settings)
-    hjb.deliver(solution, out / stem, picture, as_json)
+    report(as_json, *hjb.summary(solution, as_json), hjb.written(solution, out / stem, picture))

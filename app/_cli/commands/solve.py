@@ -1,8 +1,5 @@
 """`feasym solve`."""
 
-import io
-import json
-from contextlib import nullcontext, redirect_stdout
 from pathlib import Path
 
 from feasym._cli import hjb, proofs
@@ -30,15 +27,14 @@ def command(
     keys = {"degree": degree, "method": method, "start": start, "gamma": gamma, "thresholds": thresholds}
     solution = solve_hjb(problem, **hjb.arguments(problem, **keys))
     stem = out / file_stem(model, "hjb", **keys, set=settings)
-    if not certify:
-        hjb.deliver(solution, stem, picture, as_json)
-        return
-    from feasym.solvers.proofs import api
+    (lines, facts), files = hjb.summary(solution, as_json), hjb.written(solution, stem, picture)
+    try:
+        if certify:
+            from feasym.solvers.proofs import api
 
-    # The solution is kept even if no proof is found. JSON must stay one object.
-    with redirect_stdout(io.StringIO()) if as_json else nullcontext() as printed:
-        hjb.deliver(solution, stem, picture, as_json)
-    facts = json.loads(printed.getvalue()) if printed else {"files": []}
-    proof = api.certify(problem, solution)
-    (lines, facts["proof"]), files = proofs.summary(proof), proofs.written(proof, Path(f"{stem}-proof"), picture)
-    report(as_json, ["", *lines], facts, [*facts["files"], *files])
+            proof = api.certify(problem, solution)
+            proven, facts["proof"] = proofs.summary(proof)
+            lines += ["", *proven]
+            files += proofs.written(proof, Path(f"{stem}-proof"), picture)
+    finally:  # the solution stands even if no proof is found
+        report(as_json, lines, facts, files)
