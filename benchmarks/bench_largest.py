@@ -1,11 +1,11 @@
 """The largest EFR beside hj-reachability and polytope, and the memory of a 4-state grid."""
 
 import sys
-import time
 from pathlib import Path
 
 import numpy as np
 from harness import fresh, row, timed
+from set_peers import invariant_polytope, reachability
 
 import feasym as fs
 from feasym.solvers.core.model import lowered
@@ -31,37 +31,9 @@ def our_dubins(count):
 
 
 def their_dubins(count):
-    """In spans of half a second, until one changes no node's sign."""
-    import hj_reachability as hj
-    import jax.numpy as jnp
-
-    class Car(hj.ControlAndDisturbanceAffineDynamics):
-        def open_loop_dynamics(self, state, _):
-            return jnp.array([jnp.cos(state[2]), jnp.sin(state[2]), 0.0])
-
-        def control_jacobian(self, *_):
-            return jnp.array([[0.0], [0.0], [1.0]])
-
-        def disturbance_jacobian(self, *_):
-            return jnp.zeros((3, 1))
-
-    car = Car("max", "min", hj.sets.Box(-jnp.ones(1), jnp.ones(1)), hj.sets.Box(jnp.zeros(1), jnp.zeros(1)))
-    window = hj.sets.Box(np.array([-3, -3, -np.pi]), np.array([3, 3, np.pi]))
-    grid = hj.Grid.from_lattice_parameters_and_boundary_conditions(window, (count,) * 3, periodic_dims=2)
-    settings = hj.SolverSettings.with_accuracy("medium", hamiltonian_postprocessor=hj.solver.backwards_reachable_tube)
-
-    def span(values, duration):
-        return hj.step(settings, car, grid, 0.0, values, -duration, progress_bar=False).block_until_ready()
-
-    values = jnp.linalg.norm(grid.states[..., :2], axis=-1) - 1
-    span(values, 1e-3)  # compiles
-    start = time.perf_counter()
-    for _ in range(20):
-        before, values = values, span(values, 0.5)
-        if ((before >= 0) == (values >= 0)).all():
-            break
-    safe = np.asarray(values >= 0)
-    return time.perf_counter() - start, wrong_nodes(np.asarray(grid.states, float), safe, ~safe)
+    problem = fs.load("dubins")
+    _, seconds, safe = reachability(problem, count, 0.5)
+    return seconds, wrong_nodes(fs.feasibility_map(problem, 0, grid=count, closed_loop=False).states, safe, ~safe)
 
 
 def linear_problem(A, B):
@@ -79,17 +51,7 @@ def our_polytope(problem):
 
 
 def their_polytope(A, B):
-    import polytope as pc
-
-    n, push = len(A), np.outer([1, -1], np.eye(len(A) + 1)[-1])
-    kept = pc.box2poly([[-5, 5]] * n)
-    while True:
-        lifted = pc.Polytope(np.vstack([kept.A @ np.c_[A, B], push]), np.append(kept.b, [0.5, 0.5]))
-        before = pc.projection(lifted, list(range(1, n + 1)), solver="fm")
-        following = kept.intersect(before)
-        if (following.b[:, None] + 1e-7 >= following.A @ pc.extreme(kept).T).all():
-            return kept
-        kept = following
+    return invariant_polytope(A, B, [5] * len(A), 0.5)
 
 
 def four_states(count):

@@ -48,11 +48,11 @@ def peak_memory() -> float:
 
 def row(job: str, ours: float, peer: str = "", theirs: float | None = None, note: str = "") -> None:
     """One line of the table. Times are in seconds."""
-    versus = f"{peer} | {_duration(theirs)} | {theirs / ours:.1f}x" if theirs is not None else " | | "
-    print(f"| {job} | {_duration(ours)} | {versus} | {note} |", flush=True)
+    versus = f"{peer} | {duration(theirs)} | {theirs / ours:.1f}x" if theirs is not None else " | | "
+    print(f"| {job} | {duration(ours)} | {versus} | {note} |", flush=True)
 
 
-def _duration(seconds: float) -> str:
+def duration(seconds: float) -> str:
     factor, unit = next(
         (f, u) for f, u in ((1, "s"), (1e3, "ms"), (1e6, "µs"), (1e9, "ns")) if seconds * f >= 0.9995 or f == 1e9
     )

@@ -1,0 +1,206 @@
+"""Each job as a Python call and as a command, with its peer. `size` is 0 for small and 1 for large.
+
+A job gives its command's words, its call and a function that puts the call's answer in a few words. A peer gives the
+seconds that it takes to set up and to run, and its answer.
+"""
+
+import subprocess
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import sympy as sp
+from harness import timed
+
+import feasym as fs
+
+GRID, STEPS, DEGREE, RESOLUTION, RUNS, BUDGET = (21, 101), (50, 2000), (2, 6), (21, 101), (100, 2000), (10**4, 10**6)
+MOST_FOLLOWED = 40  # answers are compared on this many random nodes; a loop's time is scaled up from a batch
+
+
+def start_of(problem):
+    return problem.plant.window @ [0.45, 0.55]
+
+
+def some_states(problem, count):
+    return np.random.default_rng(0).uniform(*problem.plant.window.T, (count, len(problem.plant.x)))
+
+
+def unconstrained(problem):
+    return problem.replace(constraints=())
+
+
+def loop_of(problem, solver=None):
+    from solver_loop import SolverLoop
+
+    return timed(lambda: SolverLoop(problem, solver or ("daqp" if problem.plant.is_linear else "sqp")))
+
+
+def followed(count):
+    return np.random.default_rng(0).permutation(count)[:MOST_FOLLOWED]
+
+
+def map_job(problem, size, _):
+    def answer(region):
+        some = followed(region.labels.size)
+        return f"IFR {region.ifr.ravel()[some].sum()}, EFR {region.efr.ravel()[some].sum()} of {len(some)}"
+
+    return ["map", "--grid", GRID[size]], lambda: fs.feasibility_map(problem, grid=GRID[size]), answer
+
+
+def map_peer(problem, size):
+    nodes = fs.feasibility_map(problem, 0, grid=GRID[size], closed_loop=False).states.reshape(-1, len(problem.plant.x))
+    some = followed(len(nodes))
+
+    def by(solver, count):
+        building, loop = loop_of(problem, solver)
+        batch = np.random.default_rng(1).permutation(len(nodes))[:count]
+        seconds, (ifr, efr) = timed(lambda: loop.regions(nodes[batch]))[0], loop.regions(nodes[some])
+        return f"{solver} loop", building, seconds * len(nodes) / len(batch), f"{ifr.sum()}, {efr.sum()}"
+
+    try:
+        return by("daqp" if problem.plant.is_linear else "sqp", 1024)  # full batches, as on the whole grid
+    except RuntimeError:  # sqpmethod stops the whole batch at the first value that is not a number
+        return by("ipopt", 32)
+
+
+def simulate_job(problem, size, _):
+    start, duration = start_of(problem), STEPS[size] * problem.plant.dt
+    words = ["simulate", "--x0=" + ",".join(map(str, start)), "--duration", duration]
+    return words, lambda: fs.simulate(problem, None, start, duration), lambda run: f"x₁ {run.x[10, 0]:.5g} at step 10"
+
+
+def simulate_peer(problem, size):
+    building, loop = loop_of(problem)
+
+    def run():
+        states, plan = [start_of(problem)[:, None]], np.clip(0.0, loop.low, loop.high)[:, None]
+        for _ in range(STEPS[size]):
+            plan = loop.solve(states[-1], plan)[0]
+            states.append(loop.step(states[-1], plan[: loop.width]).full())
+        return states
+
+    seconds, states = timed(run)
+    return "CasADi loop", building, seconds, f"{states[10][0, 0]:.5g}"
+
+
+def largest_job(problem, size, _):
+    def answer(region):
+        return f"{region.efr.mean():.1%} inside, {region.unknown.mean():.1%} unknown"
+
+    return ["largest", "--grid", GRID[size]], lambda: fs.largest_efr(problem, grid=GRID[size]), answer
+
+
+def largest_peer(problem, size):
+    from set_peers import reachability
+
+    *seconds, safe = reachability(problem, GRID[size], 5 * problem.plant.dt)
+    return "hj-reachability", *seconds, f"{safe.mean():.1%}"
+
+
+def closed_loop_cost(problem, policy):
+    return f"cost {fs.simulate(problem, policy, start_of(problem), 200 * problem.plant.dt, on_failure='stop').cost:.4g}"
+
+
+def solve_job(problem, size, _):
+    free = unconstrained(problem)
+    words = ["solve", "--degree", DEGREE[size]]
+    return words, lambda: fs.solve_hjb(free, degree=DEGREE[size]), lambda law: closed_loop_cost(free, law.policy)
+
+
+def constrain_job(problem, size, _):
+    words = ["constrain", "--grid", GRID[0], "--resolution", RESOLUTION[size] // (len(problem.plant.x) - 1)]
+    return (
+        words,
+        lambda: fs.solve_constrained(problem, grid=GRID[0], resolution=words[-1]),
+        lambda law: closed_loop_cost(problem, law),
+    )
+
+
+def constrain_peer(problem, _):
+    """What a policy saves: a long MPC solved from 100 states."""
+    problem = problem.replace(mpc=replace(problem.mpc, horizon=50))
+    building, loop = loop_of(problem, "ipopt")
+    states, idle = some_states(problem, 100).T, np.clip(0.0, loop.low, loop.high)[:, None]
+    seconds, _ = timed(lambda: loop.solve(states, np.tile(idle, 100)))
+    return "100 IPOPT solves", building, seconds, f"MPC's {closed_loop_cost(problem, None)}"
+
+
+def solve_peer(problem, size):
+    return constrain_peer(unconstrained(problem), size)
+
+
+def certify_job(problem, size, _):
+    def call():
+        return fs.certify(problem, fs.largest_efr(problem, grid=GRID[size]))
+
+    return ["largest", "--grid", GRID[size], "--certify"], call, lambda region: f"{region.proven.mean():.1%} proven"
+
+
+def certify_peer(problem, size):
+    return "CasADi loop's map", *map_peer(problem, size)[1:3], "proves none"
+
+
+def export_job(problem, _, folder):
+    return ["export", "--target", "c"], lambda: fs.export(problem, folder, target="c"), lambda _: "verified"
+
+
+def export_peer(problem, _):
+    """The step map and its Jacobian printed by SymPy, and compiled."""
+    plant = problem.plant
+
+    def write():
+        x, f = sp.Matrix(plant.x), sp.Matrix(plant.f).applyfunc(plant.bind)
+        slopes = [f]
+        for share in (0.5, 0.5, 1):
+            slopes.append(f.xreplace(dict(zip(x, x + share * plant.dt * slopes[-1], strict=True))))
+        after = x + plant.dt / 6 * (slopes[0] + 2 * slopes[1] + 2 * slopes[2] + slopes[3])
+        shared, outputs = sp.cse([*after, *after.jacobian([*plant.x, *plant.u])], sp.numbered_symbols("c"))
+        lines = [f"double {name} = {sp.ccode(value)};" for name, value in shared]
+        lines += [f"out[{index}] = {sp.ccode(value)};" for index, value in enumerate(outputs)]
+        head = ", ".join(f"double {name}" for name in (*plant.x, *plant.u))
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, "step.c").write_text(f"#include <math.h>\nvoid step({head}, double *out) {{{''.join(lines)}}}")
+            subprocess.run(["cc", "-O2", "-c", "step.c"], cwd=folder, check=True)
+
+    return "SymPy and cc", 0.0, timed(write)[0], "one RK4 step, not verified"
+
+
+def report_job(problem, _, folder):
+    return ["report"], lambda: fs.report(problem, folder / "report.html"), lambda _: ""
+
+
+def learn_job(problem, size, folder):
+    if not (log := folder / f"log{size}.csv").exists():
+        fs.save(fs.collect(problem, runs=RUNS[size]), log)
+    return (
+        ["learn", log, "--degree", 6],
+        lambda: fs.learn_hjb(problem, fs.read_log(log, problem), degree=6),
+        lambda law: f"cost {fs.simulate(problem, law, [3, 3], 30).cost:.4g}",
+    )
+
+
+def learn_peer(problem, size):
+    from bench_hjb import plain_bias_pi
+
+    log = fs.collect(problem, runs=RUNS[size])
+    with tempfile.TemporaryDirectory() as folder:
+        path = fs.save(log, Path(folder) / "log.csv")
+        seconds, (_, law) = timed(lambda: (np.loadtxt(path, delimiter=",", skiprows=1), plain_bias_pi(log, 6)))
+    return "plain NumPy", 0.0, seconds, f"{fs.simulate(problem, law, [3, 3], 30).cost:.4g}"
+
+
+def consensus_job(problem, *_):
+    return (
+        ["consensus", "--gain", 0],
+        lambda: fs.solve_consensus(problem, gain=0),
+        lambda found: f"the leader ends at {found.trajectory.x[-1, 0, 0]:.5g}",
+    )
+
+
+def consensus_peer(*_):
+    from bench_consensus import pycaputo_run
+
+    seconds, x = timed(lambda: pycaputo_run(0.95, 0.001, 18_000, np.array([5, -3, -1, 2.8])))
+    return "pycaputo", 0.0, seconds, f"{x[-1, 0]:.5g}"
