@@ -8,6 +8,8 @@ import numpy as np
 import sympy as sp
 
 from feasym.solvers.core.arrays import Floats
+from feasym.solvers.core.model import lowered
+from feasym.solvers.feasibility.largest.game import wrapped
 from feasym.solvers.feasibility.safety.barrier import Barrier
 from feasym.solvers.proofs.checker import claims
 from feasym.solvers.proofs.levels import rational
@@ -27,7 +29,8 @@ def verify_barrier(barrier: Barrier, policy: Any, budget: int) -> BarrierVerdict
     system = System(problem, plant.dt is not None)
     functions = tuple(dict.fromkeys(rational(plant.bind(function)) for function in barrier.functions))
     policy = None if policy is None else tuple(map(rational, policy))
-    now, kept = _conditions(system, functions, barrier.rate, policy)
+    now, kept = _conditions(system, functions, barrier.rate, policy, claims.seams(problem, functions))
+    needed = system.bounds(system.x, [_conditions(system, functions, barrier.rate, policy, None)[1]], system.u)
     where = system.bounds(system.x, [now], acting=system.disturbances)
     conditions = system.bounds(system.x, [kept], system.u, acting=system.disturbances)
     choices = system.lattice(1 if policy is not None else 9 if len(plant.u) == 1 else 3)
@@ -44,7 +47,7 @@ def verify_barrier(barrier: Barrier, policy: Any, budget: int) -> BarrierVerdict
         inputs.update(zip(boxes.path[settled].tolist(), best.T[settled], strict=True))
         doubt = np.where((where.plain(near.middle, near.middle)[1] <= 0).all(0), worst.min(0), 0.0)
         suspects = np.argsort(-doubt)[: min(_SUSPECTS, (doubt > 0).sum())]
-        failures.extend(_refuted(system, conditions, near.middle[:, suspects], policy is not None).T)
+        failures.extend(_refuted(system, needed, near.middle[:, suspects], policy is not None).T)
         return Verdict(settled, np.full(len(boxes), bool(failures)))
 
     outcome = branch_and_bound(judge, Boxes.roots(claims.outward(plant.window)), budget)
@@ -56,10 +59,15 @@ def verify_barrier(barrier: Barrier, policy: Any, budget: int) -> BarrierVerdict
     return BarrierVerdict(problem, functions, certificate, failures[0] if failures else None, undecided)
 
 
-def _conditions(system: System, functions: tuple[sp.Expr, ...], rate: float, policy: Any) -> tuple[ca.SX, ca.SX]:
-    """The rows that are at most 0 in the set, and those that an input must make negative there."""
+def _conditions(
+    system: System, functions: tuple[sp.Expr, ...], rate: float, policy: Any, seams: list[sp.Expr] | None
+) -> tuple[ca.SX, ca.SX]:
+    """The rows that are at most 0 in the set, and those that an input must make negative there.
+
+    A proof keeps runs off the `seams`. With None a run may turn over, as it must for a counterexample.
+    """
     plant, x, w, count = system.plant, system.x, system.w, len(functions)
-    rows = [*functions, *(h for h in claims.rows(system.problem, False) if h not in functions)]
+    rows = [*functions, *(h for h in claims.rows(system.problem, False) if h not in functions), *(seams or ())]
     u = system.u if policy is None else system.of_states(claims.within_bounds(plant, policy))(x)
     values, moved = system.function(rows), system.moved(x, u)
     now = values(x, u, w)
@@ -68,7 +76,7 @@ def _conditions(system: System, functions: tuple[sp.Expr, ...], rate: float, pol
             "[constraints]: one holds a disturbance, so the barrier's set is not fixed; tighten it instead."
         )
     if not system.continuous:
-        kept = values(moved, u, w)
+        kept = values(wrapped(lowered(system.problem), moved) if seams is None else moved, u, w)
         kept[:count] -= now[:count] - rate * now[:count]
     elif not all(map(claims.is_smooth, functions)):
         raise ModelError("in continuous time a barrier must be smooth; list its pieces as separate relations.")

@@ -9,14 +9,16 @@ import sympy as sp
 
 from feasym.solvers.core.arrays import Floats, Mask
 from feasym.solvers.core.model import lowered
+from feasym.solvers.core.polytope import Polytope
 from feasym.solvers.core.setpoint import complete
 from feasym.solvers.feasibility.largest.result import LargestEFR
 from feasym.solvers.feasibility.result import FeasibilityMap, Label
 from feasym.solvers.proofs.checker import claims
+from feasym.solvers.proofs.hull import invariant_hull
 from feasym.solvers.proofs.inner import cell_boxes, inner_set
 from feasym.solvers.proofs.levels import LevelSearch, rational
 from feasym.solvers.proofs.losses import Reach
-from feasym.solvers.proofs.results import CertifiedEFR, CertifiedMap, among
+from feasym.solvers.proofs.results import HULL_ROUNDING, CertifiedEFR, CertifiedMap, among
 from feasym.solvers.proofs.system import System
 from feasym.symbolic.algebra import exact
 from feasym.symbolic.errors import ModelError, SolverError
@@ -42,15 +44,17 @@ def certify_largest(region: LargestEFR, budget: int) -> CertifiedEFR:
     shape = (int(np.clip((budget / 25) ** (1 / n), 2, 4096)),) * n
     low, high = cell_boxes(problem.plant, shape)
     likely = region.safe_set.margin((low + high) / 2) <= 0
-    inner, reach = inner_set(system, shape, likely, region.safe_set.safest), Reach(system)
+    hull = None if region.polytope is None else invariant_hull(lowered(problem), region.polytope)
+    inner, reach = inner_set(system, shape, likely & (hull is None), region.safe_set.safest), Reach(system)
     cells, proven = reach.prove(low[:, ~likely], high[:, ~likely], _LOSS_STEPS, budget // 8)
     lost = np.zeros(len(likely), bool)
     lost[~likely] = proven
     lost = lost.reshape(shape)
     doubted = np.isin(region.labels, [Label.INFEASIBLE, Label.UNKNOWN]) & ~region.proven
     left = states[:, doubted.ravel() & ~among(problem, lost, states) & ~among(problem, inner.steps > 0, states)]
-    certificates = (inner, cells, reach.prove(left, left, _LOSS_STEPS, budget)[0])
-    return CertifiedEFR(**_relabelled(region, certificates, lost), certificates=certificates, lost_cells=lost)
+    certificates = (inner, cells, reach.prove(left, left, _LOSS_STEPS, budget)[0], *(hull or ())[:1])
+    labelled = _relabelled(region, certificates, lost)
+    return CertifiedEFR(**labelled, certificates=certificates, lost_cells=lost, inner_polytope=hull and hull[1])
 
 
 def certify_map(region: FeasibilityMap, budget: int) -> CertifiedMap:
@@ -84,8 +88,21 @@ def agrees(region: CertifiedMap | CertifiedEFR) -> bool:
         boxes, cells = cell_boxes(region.problem.plant, lost.shape), region.certificates[1]
         if not all(np.array_equal(a.T[lost.ravel()], b) for a, b in zip(boxes, (cells.low, cells.high), strict=True)):
             return False
+    if (polytope := getattr(region, "inner_polytope", None)) is not None and not _spans(
+        region.certificates[-1], polytope
+    ):
+        return False
     again = _relabelled(region, region.certificates, lost)
     return all(np.array_equal(again[name], getattr(region, name)) for name in ("labels", "proven"))
+
+
+def _spans(claim: Any, polytope: Polytope) -> bool:
+    """Whether the certificate's hull is the polytope, to rounding."""
+    if not isinstance(claim, claims.HullCertificate) or claim.vertices.shape != polytope.vertices.shape:
+        return False
+    gaps = np.abs((claim.vertices[:, None] - polytope.vertices) / polytope.scale).max(2).min(0)
+    rays, (down, up) = polytope.rays / polytope.scale, claim.open_sides.T
+    return bool(gaps.max() <= HULL_ROUNDING / 10 and ((down | (rays > -1e-12)) & (up | (rays < 1e-12))).all())
 
 
 def _states(region: FeasibilityMap) -> Floats:
@@ -106,7 +123,7 @@ def _relabelled(region: FeasibilityMap, certificates: tuple[Any, ...], lost_cell
             safe |= among(problem, claim.steps > 0, states)
         elif isinstance(claim, claims.ArrivalCertificate):
             safe |= _listed(states, claim.states)
-        else:
+        elif isinstance(claim, claims.LossCertificate):
             lost |= _listed(states, claim.low[(claim.low == claim.high).all(1)])
     free = region.labels != Label.VIOLATING
     lost, safe = lost.reshape(free.shape) & free, safe.reshape(free.shape) & free

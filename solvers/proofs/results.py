@@ -9,12 +9,16 @@ import sympy as sp
 
 from feasym.solvers.core.arrays import Floats, Mask, as_states, describe
 from feasym.solvers.core.model import lowered
+from feasym.solvers.core.polytope import Polytope
+from feasym.solvers.feasibility.largest.polytope_set import PolytopeSet
 from feasym.solvers.feasibility.largest.result import LargestEFR
 from feasym.solvers.feasibility.result import FeasibilityMap, Label
 from feasym.solvers.proofs.checker import claims
-from feasym.solvers.proofs.inner import Cover
+from feasym.solvers.proofs.inner import Cover, cell_boxes
 from feasym.solvers.proofs.system import Bounds, System
 from feasym.symbolic.problem import Problem
+
+HULL_ROUNDING = 1e-9  # how far inside its rows a state must be to count as in the hull of a polytope's vertices
 
 
 def _columns(problem: Problem, states: Any) -> tuple[Floats, tuple[int, ...]]:
@@ -149,10 +153,14 @@ class CertifiedMap(FeasibilityMap):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class CertifiedEFR(LargestEFR):
-    """A largest EFR between two proven sets of cells. `lost_cells` marks what is cut away to leave the outer one."""
+    """A largest EFR between two proven sets of cells. `lost_cells` marks what is cut away to leave the outer one.
+
+    For a linear plant, `inner_polytope` may take the place of the inner cells.
+    """
 
     certificates: tuple[Any, ...] = field(default=(), kw_only=True)
     lost_cells: Mask = field(kw_only=True)
+    inner_polytope: Polytope | None = field(default=None, kw_only=True)
 
     @property
     def inner_cells(self) -> Mask:
@@ -161,11 +169,17 @@ class CertifiedEFR(LargestEFR):
     @property
     def shares(self) -> tuple[float, float]:
         """The parts of the window that the inner and the outer set take."""
-        return float(self.inner_cells.mean()), float(1 - self.lost_cells.mean())
+        inner = self.inner_cells
+        if self.inner_polytope is not None:
+            inner = self.in_inner(np.mean(cell_boxes(self.problem.plant, inner.shape), 0).T)
+        return float(inner.mean()), float(1 - self.lost_cells.mean())
 
     def in_inner(self, states: Any) -> Mask:
         """Whether some inputs are proven to keep each state safe for ever."""
-        return self._among(self.inner_cells, states)
+        if self.inner_polytope is None:
+            return self._among(self.inner_cells, states)
+        columns, batch = _columns(self.problem, states)
+        return (self.inner_polytope.excess(columns) <= -HULL_ROUNDING).reshape(batch)[()]
 
     def in_outer(self, states: Any) -> Mask:
         """False only where every state of the cell is proven lost."""
@@ -173,12 +187,12 @@ class CertifiedEFR(LargestEFR):
 
     def proven_input(self, states: Any) -> tuple[Floats, claims.Ints]:
         """The input of each state's cell, and for how many steps to hold it. NaN and 0 outside the inner set."""
-        (columns, batch), inner, window = (
-            _columns(self.problem, states),
-            self.certificates[0],
-            self.problem.plant.window,
-        )
-        counts, inside = np.array(inner.steps.shape)[:, None], self.in_inner(states)
+        (columns, batch), inside = _columns(self.problem, states), self.in_inner(states)
+        if (polytope := self.inner_polytope) is not None:
+            inputs = PolytopeSet(self.problem, polytope, polytope).safest(columns)
+            return np.where(inside[..., None], inputs.T.reshape(*batch, len(inputs)), np.nan), inside.astype(np.int64)
+        inner, window = self.certificates[0], self.problem.plant.window
+        counts = np.array(inner.steps.shape)[:, None]
         cell = tuple(np.clip((columns - window[:, :1]) / np.diff(window) * counts, 0, counts - 1).astype(int))
         inputs = inner.inputs[cell].reshape(*batch, inner.inputs.shape[-1])
         return np.where(inside[..., None], inputs, np.nan), inner.steps[cell].reshape(batch) * inside

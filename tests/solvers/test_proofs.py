@@ -4,6 +4,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import sympy as sp
+from largest_oracle import braking, unstable
 from proof_oracle import QUADRATIC, dubins_lost, pendulum_margin, pendulum_share, sampled_level, van_der_pol
 
 import feasym as fs
@@ -182,6 +183,40 @@ def test_the_commands(feasym):
 
 def test_a_constraint_that_does_not_repeat_with_its_angle_is_refused():
     plant = fs.Plant({"a": {"range": ["-pi", "pi"], "periodic": True}}, {"u": (-1, 1)}, {"a": "sin(a) + u"}, step=0.1)
-    problem = fs.Problem(plant, 0, ["a <= 2"])
+    problem = fs.Problem(plant, 0, ["-2 <= a <= 2"])
     with pytest.raises(fs.ModelError, match="repeat exactly"):
         fs.certify(problem, fs.largest_efr(problem, grid=11))
+
+
+@pytest.mark.parametrize(("name", "truth"), [("braking", braking), ("unstable", unstable)])
+def test_a_linear_plants_inner_set_is_its_polytope_at_any_budget(name, truth, tmp_path):
+    problem = fs.load(name)
+    found = fs.certify(problem, fs.largest_efr(problem, grid=11), budget=500)
+    found = fs.load_result(fs.save(found, tmp_path / "proof.npz"))
+    states = np.random.default_rng(0).uniform(*problem.plant.window.T, (2000, 2))
+    inside = found.in_inner(states)
+    assert np.array_equal(inside, truth(states) < 0)
+    inputs, steps = found.proven_input(states[inside])
+    after = fs.simulate(problem, lambda _: inputs, states[inside], problem.plant.dt).x[:, 1]
+    assert (steps == 1).all() and found.in_inner(after).all()
+
+    assert check(found)
+    claim = found.certificates[-1]
+    rejected(claim, inputs=0 * claim.inputs)
+    rejected(claim, vertices=claim.vertices - [0.01, 0])
+    rejected(claim, open_sides=np.ones((2, 2), bool))
+    rejected(claim, radii=100 * claim.radii)
+    with pytest.raises(fs.SolverError, match="rejected"):
+        check(replace(found, inner_polytope=replace(found.inner_polytope, b=found.inner_polytope.b + 0.01)))
+
+
+def test_a_barrier_is_not_valid_where_its_angle_turns_over_into_danger():
+    def turning(inputs):
+        states = {"a": {"range": ["-pi", "pi"], "periodic": True}}
+        return fs.Problem(fs.Plant(states, {"u": inputs}, {"a": "u"}, step=0.1))
+
+    wrong = fs.certify(turning((-1, -0.5)), "a <= 1")
+    assert -np.pi <= wrong.counterexample[0] < 0.05 - np.pi
+    valid = fs.certify(turning((-1, 1)), "a <= 1")
+    assert check(valid)
+    rejected(valid.certificate, inputs=np.full_like(valid.certificate.inputs, -1))

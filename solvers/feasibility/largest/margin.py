@@ -187,4 +187,7 @@ def _core_samples(found: GridSet, model: Model) -> Floats:
         middle = (inner + outer) / 2 if halving else outer
         within = table(middle) <= found.core_level
         inner, outer = np.where(within, middle, inner), np.where(within, outer, middle)
+    # With few states the samples crowd together, and runs that never return to the core are long.
+    distinct = np.unique(np.round(inner * table.mesh.densities[:, None] * 64), axis=1, return_index=True)[1]
+    inner = inner[:, np.sort(distinct)]
     return inner[:, worst_limit(model, inner) <= 0]

@@ -63,20 +63,31 @@ def slope_of(x: Any, index: int) -> Any:
 
 
 def verified(function: Callable[[Any], Any], box: Sequence[Any], test: Callable[[Any], bool]) -> bool:
-    """Whether `test` accepts bounds on the function over the box: plain ones, or else the mean-value form."""
-    if test(function(box)):
-        return True
+    return any_verified(box, (function, test))
+
+
+def any_verified(box: Sequence[Any], *claims: tuple[Callable[[Any], Any], Callable[[Any], bool]]) -> bool:
+    """Whether for some (function, test), the test accepts bounds on the function over the box.
+
+    Plain bounds go first, and then the mean-value form, which costs far more.
+    """
+    return any(test(function(box)) for function, test in claims) or any(
+        test(_mean_value_form(function, box)) for function, test in claims
+    )
+
+
+def _mean_value_form(function: Callable[[Any], Any], box: Sequence[Any]) -> list[Any]:
     middle, bounds = [side.mid() for side in box], []
     for whole, form in zip(function(jets(box)), function(middle), strict=True):
         form = sum((slope_of(whole, j) * (side - middle[j]) for j, side in enumerate(box)), form)
         bounds.append(form.intersection(value_of(whole)) if form.is_finite() else value_of(whole))
-    return test(bounds)
+    return bounds
 
 
 def _chained(function: Callable[[Any], Any], slope: Callable[[Any], Any], x: Any) -> Any:
-    inner = value_of(x)
-    value = function(inner) if inner.is_finite() else NAN
-    return Jet(value, x.slope * slope(inner)) if isinstance(x, Jet) else value
+    if not isinstance(x, Jet):
+        return function(x) if x.is_finite() else NAN
+    return Jet(function(x.value) if x.value.is_finite() else NAN, x.slope * slope(x.value))
 
 
 def _monotonic(name: str, x: Any) -> Any:
@@ -180,8 +191,6 @@ _RULES: dict[str, Callable[..., Any]] = {
     "tan": partial(_chained, arb.tan, lambda x: 1 + _raised(x.tan(), 2)),
     "cosh": partial(_chained, arb.cosh, arb.sinh),
     "atan2": _angle,
-    "Add": _fold(operator.add),
-    "Mul": _fold(_times),
     "Pow": lambda x, power: _RULES["exp"](power * _RULES["log"](x)),
     "Max": _fold(larger),
     "Min": _fold(smaller),
@@ -205,28 +214,50 @@ _RULES: dict[str, Callable[..., Any]] = {
 
 
 class Formulas:
-    """Expressions as a function of a list of balls or jets, each distinct node once."""
+    """Expressions as a function of a list of balls or jets. Each distinct step is taken once, and constants ahead."""
 
     def __init__(self, symbols: Sequence[sp.Symbol], expressions: Iterable[sp.Expr]) -> None:
-        self._places = {symbol: place for place, symbol in enumerate(symbols)}
-        self._steps: list[tuple[Callable[..., Any], list[int]]] = []
+        self._places: dict[Any, int] = {symbol: place for place, symbol in enumerate(symbols)}
         self._count = len(symbols)
+        self._constants: list[Any] = [None] * self._count  # None where the value depends on the symbols
+        self._steps: list[tuple[int, Callable[..., Any], Callable[[Any], Any], bool]] = []
         self._results = [self._place(expression) for expression in expressions]
 
     def __call__(self, *arguments: Iterable[Any]) -> list[Any]:
         values = [value for argument in arguments for value in argument]
         if len(values) != self._count:
             raise ValueError(f"got {len(values)} values for {self._count} symbols.")
-        for rule, operands in self._steps:
-            values.append(rule(*[values[operand] for operand in operands]))
+        values += self._constants[self._count :]
+        for place, rule, operands, single in self._steps:
+            values[place] = rule(operands(values)) if single else rule(*operands(values))
         return [values[place] for place in self._results]
 
     def _place(self, node: Any) -> int:
         if node not in self._places:
-            rule, parts = _rule(node)
-            self._steps.append((rule, [self._place(part) for part in parts]))
-            self._places[node] = self._count + len(self._steps) - 1
+            if node.is_Add or node.is_Mul:
+                # With the constants last, products that differ only in those share their steps.
+                parts = sorted(map(self._place, node.args), key=self._is_constant)
+                self._places[node] = reduce(partial(self._joined, node.is_Add), parts)
+            else:
+                rule, operands = _rule(node)
+                self._places[node] = self._step(rule, *map(self._place, operands))
         return self._places[node]
+
+    def _joined(self, adding: bool, a: int, b: int) -> int:
+        rule = operator.add if adding else operator.mul if self._is_constant(b) else _times
+        if (rule, a, b) not in self._places:
+            self._places[rule, a, b] = self._step(rule, a, b)
+        return self._places[rule, a, b]
+
+    def _step(self, rule: Callable[..., Any], *operands: int) -> int:
+        fixed = all(map(self._is_constant, operands))
+        if not fixed:
+            self._steps.append((len(self._constants), rule, operator.itemgetter(*operands), len(operands) == 1))
+        self._constants.append(rule(*(self._constants[place] for place in operands)) if fixed else None)
+        return len(self._constants) - 1
+
+    def _is_constant(self, place: int) -> bool:
+        return self._constants[place] is not None
 
 
 def _rule(node: Any) -> tuple[Callable[..., Any], Sequence[Any]]:

@@ -15,6 +15,7 @@ _CHECKS: dict[type, Callable[[Any], int]] = {
     claims.ArrivalCertificate: levels.check_arrivals,
     claims.BarrierCertificate: levels.check_barrier,
     claims.InnerCertificate: sets.check_inner,
+    claims.HullCertificate: sets.check_hull,
     claims.LossCertificate: sets.check_losses,
 }
 

@@ -5,6 +5,7 @@ The halvings go through the axes in turn, unless a schedule says otherwise.
 `sampling` is the step map's method and substeps, or `CONTINUOUS`.
 """
 
+import itertools
 from dataclasses import dataclass
 from typing import Any
 
@@ -83,6 +84,26 @@ class InnerCertificate:
 
 
 @dataclass(frozen=True, eq=False)
+class HullCertificate:
+    """For a linear plant: the hull of some points, going on for ever along the `open_sides`, is invariant and safe.
+
+    The points are the `vertices`, one a row, then `centre` plus each of `radii` along its state, then minus each.
+    Under a point's row of `inputs` and a corner of the disturbances, the next state is the centre, plus the vertices'
+    offsets from it times `weights[point, corner]`, plus a remainder that the unused weight covers by the `radii`.
+    `open_sides` is (state, down or up).
+    """
+
+    problem: Problem
+    sampling: Sampling
+    vertices: Floats
+    open_sides: NDArray[np.bool_]
+    centre: Floats
+    radii: Floats
+    inputs: Floats
+    weights: Floats
+
+
+@dataclass(frozen=True, eq=False)
 class LossCertificate:
     """From each box, one a row of `low` and `high`, all inputs break a constraint within its `steps`.
 
@@ -117,6 +138,11 @@ def outward(ranges: Floats) -> Floats:
     return ranges + np.abs(ranges) * [-1e-15, 1e-15]
 
 
+def corner_signs(count: int) -> Floats:
+    """The corners of a box of that many sides, one a row of -1 and 1."""
+    return np.array(list(itertools.product((-1.0, 1.0), repeat=count)))
+
+
 def is_smooth(value: sp.Expr) -> bool:
     """Whether SymPy's derivative tells all about its changes, wherever both are defined."""
     return all(node.is_Atom or isinstance(node, _SMOOTH) for node in nodes([value]))
@@ -142,13 +168,20 @@ def fences(problem: Problem) -> list[tuple[int, bool, sp.Expr]]:
     return found
 
 
-def repeats(problem: Problem) -> bool:
-    """Whether a whole turn of each periodic state leaves the dynamics and the constraints as they are."""
+def repeats(problem: Problem, *functions: sp.Expr) -> bool:
+    """Whether a whole turn of each periodic state leaves the dynamics, the constraints and these as they are."""
     plant = problem.plant
     rates = [plant.bind(f - x if plant.kind == "discrete" else f) for f, x in zip(plant.f, plant.x, strict=True)]
     turns = [{x.symbol: x.symbol + plant.bind(x.high - x.low)} for x in plant.states if x.periodic]
-    formulas = [*rates, *rows(problem, False), *rows(problem, True)]
+    formulas = [*rates, *rows(problem, False), *rows(problem, True), *functions]
     return all(sp.expand(substitute(each, turn) - each) == 0 for turn in turns for each in formulas)
+
+
+def seams(problem: Problem, functions: tuple[sp.Expr, ...]) -> list[sp.Expr]:
+    """Rows that keep the periodic states from turning over, unless that changes nothing for a barrier."""
+    plant = problem.plant
+    turning = [] if repeats(problem, *functions) else [x for x in plant.states if x.periodic]
+    return [row for x in turning for row in (plant.bind(x.low) - x.symbol, x.symbol - plant.bind(x.high))]
 
 
 def hold(plant: Plant) -> Floats:

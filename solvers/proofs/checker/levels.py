@@ -7,7 +7,7 @@ import sympy as sp
 from flint import arb, arb_mat
 
 from feasym.solvers.proofs.checker import claims
-from feasym.solvers.proofs.checker.balls import ZERO, Formulas, ball, jets, slope_of, smaller, verified
+from feasym.solvers.proofs.checker.balls import ZERO, Formulas, any_verified, ball, jets, slope_of, smaller
 from feasym.solvers.proofs.checker.cells import Motion, dot, holds, place, require, tiles
 from feasym.symbolic.algebra import exact, substitute
 
@@ -18,6 +18,7 @@ class _Loop:
         self.claim, self.motion, self.n = claim, Motion(claim.problem, claim.sampling), len(plant.x)
         self.continuous = self.motion.method == "continuous"
         self.centre = Formulas([], map(exact, claim.centre))()
+        self.window = [list(map(arb, ends)) for ends in claim.window]
         self.frame = [list(map(arb, row)) for row in claim.frame]
         self.value = Formulas(plant.x, [claim.value])
         self.gradient = Formulas(plant.x, [sp.diff(claim.value, x) for x in plant.x])
@@ -30,9 +31,7 @@ class _Loop:
         return (self.motion.rate if self.continuous else self.motion.step)(x, u, self.motion.nominal)
 
     def walls(self, x: Any) -> list[Any]:
-        return [
-            row for s, ends in zip(x, self.claim.window, strict=True) for row in (arb(ends[0]) - s, s - arb(ends[1]))
-        ]
+        return [row for s, (low, high) in zip(x, self.window, strict=True) for row in (low - s, s - high)]
 
     def where(self, z: Any) -> list[Any]:
         """Any of these being positive puts the state outside the set."""
@@ -48,8 +47,13 @@ class _Loop:
         stays = [] if self.continuous else self.walls(moved)
         return [change, -value, *self.walls(x), *stays, *self.motion.rows(x, u, self.motion.nominal)]
 
-    def outside(self, box: Any) -> bool:
-        return verified(self.where, box, lambda rows: any(row > 0 for row in rows))
+
+def _any_positive(rows: Any) -> bool:
+    return any(row > 0 for row in rows)
+
+
+def _negative(rows: Any) -> bool:
+    return all(row < 0 for row in rows)
 
 
 def check_level(claim: claims.LevelCertificate) -> int:
@@ -66,7 +70,7 @@ def check_level(claim: claims.LevelCertificate) -> int:
 
     def settled(box: Any) -> bool:
         first = 2 if all(abs(side) < claim.core * (1 + 1e-6) for side in box) else 0
-        return loop.outside(box) or verified(loop.conditions, box, lambda rows: all(row < 0 for row in rows[first:]))
+        return any_verified(box, (loop.where, _any_positive), (loop.conditions, lambda rows: _negative(rows[first:])))
 
     root, axes = [(-1.0, 1.0)] * n, range(n)
     for path, sides in tiles(root, claim.cells, axes):
@@ -80,7 +84,7 @@ def check_level(claim: claims.LevelCertificate) -> int:
         return [loop.conditions(z)[0] + stage(x, loop.policy(x))[0]]
 
     def small(box: Any) -> bool:
-        return loop.outside(box) or verified(residual, box, lambda rows: abs(rows[0]) < claim.residual)
+        return any_verified(box, (loop.where, _any_positive), (residual, lambda rows: abs(rows[0]) < claim.residual))
 
     for path, sides in tiles(root, claim.residual_cells, axes):
         require(holds(small, sides, axes, path), f"{place(path, sides)} exceeds the residual's bound")
@@ -147,6 +151,7 @@ def check_barrier(claim: claims.BarrierCertificate) -> int:
     plant, w, (rate,) = problem.plant, motion.disturbances, Formulas([], [exact(claim.rate)])()
     continuous, count = motion.method == "continuous", len(claim.functions)
     rows = [*claim.functions, *(h for h in claims.rows(problem, False) if h not in claim.functions)]
+    rows += claims.seams(problem, claim.functions)
     require(claim.rate > 0 and (continuous or claim.rate <= 1), "its rate is out of range")
     require(not continuous or all(map(claims.is_smooth, claim.functions)), "its function is not smooth")
     values = Formulas([*plant.x, *plant.w], rows)
@@ -169,8 +174,7 @@ def check_barrier(claim: claims.BarrierCertificate) -> int:
         return kept + motion.input_rows(x, u, w)
 
     def settled(box: Any) -> bool:
-        outside = verified(lambda x: values(x, w), box, lambda rows: any(row > 0 for row in rows))
-        return outside or verified(conditions, box, lambda rows: all(row < 0 for row in rows))
+        return any_verified(box, (lambda x: values(x, w), _any_positive), (conditions, _negative))
 
     for path, sides in tiles(claims.outward(plant.window), claim.cells, axes):
         held = [] if policy else motion.bounded(map(arb, inputs[path]))

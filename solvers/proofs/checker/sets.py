@@ -1,4 +1,4 @@
-"""Checks of inner sets and of lost boxes."""
+"""Checks of inner sets, of invariant hulls and of lost boxes."""
 
 import math
 from functools import partial
@@ -8,7 +8,7 @@ import numpy as np
 from flint import arb
 
 from feasym.solvers.proofs.checker import claims
-from feasym.solvers.proofs.checker.balls import Formulas, ball, larger, smaller, verified
+from feasym.solvers.proofs.checker.balls import ZERO, Formulas, ball, jets, larger, slope_of, smaller, verified
 from feasym.solvers.proofs.checker.cells import Motion, holds, place, require, tiles
 
 
@@ -41,6 +41,44 @@ def check_inner(claim: claims.InnerCertificate) -> int:
         held, sides = motion.bounded(map(arb, claim.inputs[cell])), [(float(i), i + 1.0) for i in cell]
         require(holds(lambda box: verified(run, box, returns), sides, range(n)), f"cell {cell} does not return safely")
     return int(inside.sum())
+
+
+def check_hull(claim: claims.HullCertificate) -> int:
+    """The plant and the constraints are affine, so what holds at the points and along the sides holds on the hull."""
+    problem, motion, plant = claim.problem, Motion(claim.problem, claim.sampling), claim.problem.plant
+    affine = plant.is_linear and plant.degree(*claims.rows(problem, False), *claims.rows(problem, True)) <= 1
+    require(affine and not any(state.periodic for state in plant.states), "its model is not linear")
+    require(motion.method != "continuous", "it is not one of the sampled plant")
+    require((claim.weights >= 0).all() and (claim.radii > 0).all(), "a weight or a radius is negative")
+    n, centre, radii = len(plant.x), list(map(arb, claim.centre)), list(map(arb, claim.radii))
+    points = [list(map(arb, vertex)) for vertex in claim.vertices]
+    points += [[*centre[:i], centre[i] + sign * radii[i], *centre[i + 1 :]] for sign in (1, -1) for i in range(n)]
+    ends = claims.outward(plant.ranges(plant.disturbances))
+    corners = [list(map(arb, np.where(signs > 0, *ends.T[::-1]).tolist())) for signs in claims.corner_signs(len(ends))]
+
+    def shortfall(offset: Any, state: int) -> Any:
+        """What is left of an offset after a move along the open sides."""
+        down, up = claim.open_sides[state]
+        return larger(ZERO if down else -offset, ZERO) + larger(ZERO if up else offset, ZERO)
+
+    for index, (x, inputs, each) in enumerate(zip(points, claim.inputs, claim.weights, strict=True)):
+        u = motion.bounded(map(arb, inputs))
+        for w, weights in zip(corners, each, strict=True):
+            used = [(arb(weights[k]), points[k]) for k in np.flatnonzero(weights)]
+            total = sum((weight for weight, _ in used), ZERO)
+            for i, after in enumerate(motion.step(x, u, w)):
+                offset = after - centre[i] - sum((weight * (at[i] - centre[i]) for weight, at in used), ZERO)
+                total += shortfall(offset, i) / radii[i]
+            require(total < 1 and all(row < 0 for row in motion.rows(x, u, w)), f"point {index} does not stay safely")
+
+    varied = jets(centre), [ZERO] * len(plant.u), corners[0]
+    for state, up in np.argwhere(claim.open_sides).tolist():
+        sign, fault = 2 * up - 1, f"the set does not go on for ever along {plant.x[state]}"
+        require(all(sign * slope_of(row, state) <= 0 for row in motion.rows(*varied)), fault)
+        for i, after in enumerate(motion.step(*varied)):
+            slope, (may_fall, may_rise) = sign * slope_of(after, state), claim.open_sides[i]
+            require((may_fall or slope >= 0) and (may_rise or slope <= 0), fault)
+    return len(points)
 
 
 def check_losses(claim: claims.LossCertificate) -> int:
