@@ -14,6 +14,7 @@ from feasym.symbolic.plant import Plant
 from feasym.symbolic.problem import Problem
 
 PICTURES = ("png", "svg", "pdf")
+_FOREIGN = ("eps", "gif", "html", "jpeg", "jpg", "json", "tif", "tiff", "txt", "webp", "xls", "xlsx")
 
 
 def save(result: Any, path: str | PathLike[str], **plot_options: Any) -> Path:
@@ -27,6 +28,8 @@ def save(result: Any, path: str | PathLike[str], **plot_options: Any) -> Path:
         raise ModelError(f"{path.name}: a problem is saved as its model file; end the name in .toml, or in .mat.")
     if not isinstance(result, Problem) and suffix == "toml":
         raise ModelError(f"{path.name}: a model file holds only a problem; save result.problem, or end it in .npz.")
+    if suffix in _FOREIGN and not isinstance(result, Problem):
+        raise ModelError(f"{path.name}: feasym writes no .{suffix}; end it in .png, .svg, .pdf, .csv, .mat or .npz.")
     with atomic(path) as file:
         if suffix == "mat":
             from feasym._bridges import matlab

@@ -23,7 +23,7 @@ def summary(subject: Any) -> str:
             lines = map_summary.summarise([subject], [])[0]
             lines += proofs.summary(subject)[0] if hasattr(subject, "certificates") else []
         case Trajectory():
-            lines = _run(subject)
+            lines = run_lines(subject) + ([f"The run {subject.reason}."] if subject.reason else [])
         case _:
             lines = [repr(subject), *([str(subject)] if str(subject) not in repr(subject) else [])]
     return "\n".join(lines)
@@ -50,7 +50,7 @@ def _problem(problem: Problem) -> list[str]:
     ]
 
 
-def _run(run: Trajectory) -> list[str]:
+def run_lines(run: Trajectory) -> list[str]:
     name, x = run.problem.name or "Run", run.problem.plant.x
     if run.x.ndim > 2:
         broken, stopped = (np.count_nonzero(steps >= 0) for steps in (run.violated_at, run.stopped_at))
@@ -60,8 +60,9 @@ def _run(run: Trajectory) -> list[str]:
         f"At t = {run.t[-1]:g}: {describe(x, run.x[-1])}, with a cost of {run.cost:.6g}.",
         f"A constraint is broken at t = {run.t[run.violated_at]:g}."
         if run.violated_at >= 0
-        else "No constraint is broken so far.",
-        *([f"The run {run.reason}."] if run.reason else []),
+        else "No constraint is broken at a sample.",
+        *([f"One is broken between samples, just after t = {run.t[run.between_at]:g}."] if run.between_at >= 0 else []),
+        *(["Inputs beyond the bounds were cut to them."] if run.clipped else []),
     ]
 
 

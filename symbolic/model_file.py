@@ -29,6 +29,8 @@ _PLANT_TABLES = ("parameters", *VARIABLES, "tables", "definitions", "dynamics")
 
 def read(path: Path, parameters: Mapping[str, Expression] | None = None) -> Problem:
     with located(path.name):
+        if path.suffix.lower() == ".npz":
+            raise ModelError('it is a saved result, not a model; open it with fs.load_result or "feasym convert".')
         try:
             if path.stat().st_size > MAX_FILE_BYTES:
                 raise ModelError(f"a model file may hold {MAX_FILE_BYTES // 2**20} MB at most; is this the right file?")

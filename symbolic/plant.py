@@ -21,7 +21,6 @@ from feasym.symbolic.lookup import LookUp
 from feasym.symbolic.parsing import Scope, fold
 from feasym.symbolic.sizes import require_floats
 from feasym.symbolic.timing import KINDS, check_order, check_step, check_substeps, chosen_method
-from feasym.symbolic.timing import MAX_SUBSTEPS as MAX_SUBSTEPS
 from feasym.symbolic.variables import Variable, as_symbol
 
 VARIABLES = ("states", "inputs", "disturbances", "signals")
@@ -101,8 +100,11 @@ class Plant:
         check_order(self.order, self.kind, self.number)
         check_step(self.step, self.number)
         check_substeps(self.substeps, self.method, self.number)
-        if self.method == "exact" and self.dynamics and not self.is_linear:
-            raise ModelError('[time] method: "exact" needs linear dynamics; remove the key for accurate RK4 sampling.')
+        if self.method == "exact" and self.dynamics and not self.samples_exactly:
+            raise ModelError(
+                '[time] method: "exact" needs linear dynamics, in which no signal multiplies a state; '
+                "remove the key for accurate RK4 sampling."
+            )
         if self.held and (self.kind == "caputo" or self.dt is None):
             raise ModelError("[time]: a rate limit or prev() needs a discrete plant, or a continuous one with a step.")
 
@@ -190,6 +192,13 @@ class Plant:
     def is_linear(self) -> bool:
         """Whether the dynamics are affine in states, inputs and disturbances, and free of time."""
         return self.degree(*self.f) <= 1 and not self.uses_time(*self.f)
+
+    @cached_property
+    def samples_exactly(self) -> bool:
+        """Whether one matrix exponential gives the step, whatever values the signals take."""
+        signals = {signal.symbol for signal in self.signals}
+        slopes = (self.expand(rate).diff(state) for rate in self.f for state in self.x)
+        return self.is_linear and not (signals and signals & symbols_in(*slopes))
 
     def expand(self, value: sp.Basic) -> Any:
         """`value` with the definitions and the tables written out."""

@@ -13,6 +13,7 @@ from feasym._cli import commands, models
 from feasym.symbolic.errors import ModelError, SolverError
 
 _INTERRUPTED = 130
+_FIRST = ("largest", "map", "report", "simulate")
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -20,11 +21,12 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for _module in iter_modules(commands.__path__):
-    app.command(_module.name)(resolve_name(f"{commands.__name__}.{_module.name}:command"))
-app.command("models")(models.list_models)
-app.command("show")(models.show)
-app.command("new")(models.new)
+_COMMANDS = {"new": models.new, "models": models.list_models, "show": models.show} | {
+    module.name: resolve_name(f"{commands.__name__}.{module.name}:command")
+    for module in sorted(iter_modules(commands.__path__), key=lambda module: module.name not in _FIRST)
+}
+for _name, _command in _COMMANDS.items():
+    app.command(_name, short_help=(_command.__doc__ or "").splitlines()[0].partition(". ")[0].rstrip("."))(_command)
 
 
 def _print_version(wanted: bool) -> None:

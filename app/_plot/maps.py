@@ -31,7 +31,7 @@ MEANINGS = dict(
         strict=True,
     )
 )
-_LARGEST = {Label.INFEASIBLE: "lost under any controller", Label.ENDLESS: "some controller is safe for ever"}
+LARGEST = {Label.INFEASIBLE: "lost under any controller", Label.ENDLESS: "some controller is safe for ever"}
 PALE = "#9CC9E3"
 # On a certified map: proven lost, and then what is only observed.
 _PROVEN_LOST = "#9A9A9A"
@@ -100,7 +100,7 @@ def draw(
         meanings = meanings | {Label.ENDLESS: "reaches the target safely" if goal.target else "safe for the duration"}
         meanings |= {Label.INITIAL: "lost, or does not reach it"} if goal.target else {}
     if all(hasattr(region, "safe_set") for region in regions):
-        meanings = meanings | {Label.INFEASIBLE: "no controller can"} if goal else MEANINGS | _LARGEST
+        meanings = meanings | {Label.INFEASIBLE: "no controller can"} if goal else MEANINGS | LARGEST
     patches = [
         Patch(facecolor=_SHADES[shade], edgecolor="0.4", linewidth=0.5, label=meanings[label] + evidence)
         for label in reversed(Label)
@@ -127,9 +127,11 @@ def _panels(region: FeasibilityMap, slices: int) -> list[Panel]:
     third, middle = grid.shape[2], [count // 2 for count in grid.shape[3:]]
     periodic = region.problem.plant.states[grid.free[2]].periodic
     panels = []
-    for index in np.unique(
-        np.linspace(0, third - (not periodic), min(slices, third), endpoint=not periodic).round().astype(int)
-    ):
+    # A slice that breaks a constraint all over shows nothing. An odd count keeps the middle one.
+    worth = np.flatnonzero((region.labels[:, :, :, *middle] != Label.VIOLATING).any((0, 1)))
+    worth = worth if len(worth) else np.arange(third)
+    count = len(worth) if len(worth) <= slices else slices if periodic else (slices - 1) | 1
+    for index in worth[np.linspace(0, len(worth) - (not periodic), count, endpoint=not periodic).round().astype(int)]:
         fixed = {
             state: float(grid.nodes[state][node]) for state, node in zip(grid.free[2:], [index, *middle], strict=True)
         }

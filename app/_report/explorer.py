@@ -10,14 +10,13 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from feasym._plot import plot
-from feasym._plot.maps import MEANINGS
+from feasym._plot.maps import LARGEST, MEANINGS
 from feasym._report.runs import ENDINGS, Runs
 from feasym._report.sections import Picture
 from feasym.solvers.core.arrays import describe
 from feasym.solvers.feasibility.result import FeasibilityMap, Label
 
 _POINTS_AN_INCH = 72
-_LARGEST = {Label.INFEASIBLE: "lost under any controller", Label.ENDLESS: "some controller is safe for ever"}
 
 
 @dataclass(frozen=True)
@@ -46,7 +45,7 @@ class Explorer:
     def for_script(self) -> dict[str, Any]:
         region, plant = self.region, self.region.problem.plant
         assert region.grid
-        meanings = MEANINGS | _LARGEST if hasattr(region, "safe_set") else MEANINGS
+        meanings = MEANINGS | LARGEST if hasattr(region, "safe_set") else MEANINGS
         ranges = np.vstack([plant.window, plant.bounds]).tolist()
         return {
             "variables": [

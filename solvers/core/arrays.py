@@ -27,7 +27,7 @@ def as_states(given: Any, plant: Plant, what: str) -> Floats:
         except (TypeError, ValueError):
             raise ModelError(f"got {shorten(repr(given))}, but it must be numbers for {names}.") from None
         if states.shape[-1] != len(plant.states):
-            raise ModelError(f"got {states.shape[-1]} values a state, but it needs {len(plant.states)}: {names}.")
+            raise ModelError(f"a state needs {len(plant.states)} values ({names}), but got {states.shape[-1]}.")
         if not np.isfinite(states).all():
             raise ModelError("it holds a NaN or an infinity; give finite states.")
     return states

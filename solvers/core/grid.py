@@ -28,7 +28,7 @@ class Grid:
         fixed = fixed_states(plant, at)
         free = tuple(index for index in range(len(plant.states)) if index not in fixed)
         if not free:
-            raise ModelError("at: it fixes every state; leave one free, or give the state as points=[state].")
+            raise ModelError("at: it fixes every state; leave one free. To ask about one state, use explain.")
         with located("grid"):
             counts = list(counts) if np.ndim(counts) == 1 else [counts] * len(free)
             if len(counts) != len(free):

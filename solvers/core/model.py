@@ -12,7 +12,7 @@ import sympy as sp
 
 from feasym.codegen.lowering import lower
 from feasym.solvers.core.arrays import Floats, Mask
-from feasym.solvers.core.substeps import accurate_substeps
+from feasym.solvers.core.substeps import accurate_substeps, require_stable
 from feasym.solvers.core.tolerance import Scales
 from feasym.symbolic.algebra import symbols_in
 from feasym.symbolic.errors import ModelError
@@ -117,13 +117,27 @@ class Model:
             raise ModelError("[time] kind: a Caputo plant remembers its past, and this job needs one with no memory.")
         if plant.kind == "discrete":
             return "discrete", 1
-        if plant.method is None and plant.is_linear:
+        if plant.method == "exact" or (plant.method is None and plant.samples_exactly):
             return "exact", 1
+        jacobian, idle, m = ca.jacobian(self.f, self.x), np.clip(0.0, *self.bounds.T), len(self.bounds)
         if plant.method is not None:
-            return plant.method, 1 if plant.substeps is None else int(plant.number(plant.substeps))
-        inputs = np.where(np.isfinite(self.bounds), self.bounds, np.clip(0.0, *self.bounds.T)[:, None] + [-1.0, 1.0])
-        slope = self.kernel(ca.vec(ca.jacobian(self.f, self.x)))
-        return "rk4", accurate_substeps(self.rates, slope, self.window, inputs, self.dt)
+            substeps = 1 if plant.substeps is None else int(plant.number(plant.substeps))
+            require_stable(plant.method, substeps, self.at(self.window.mean(1), idle, jacobian)[0], self.dt)
+            return plant.method, substeps
+        others = [[plant.number(each.low), plant.number(each.high)] for each in plant.disturbances + plant.signals]
+        ranges, usual = (
+            np.vstack([self.bounds, *others]),
+            np.r_[idle, self.nominal, self.values[len(plant.parameters) :]],
+        )
+        ranges = np.where(np.isfinite(ranges), ranges, usual[:, None] + [-1.0, 1.0])
+        slope = self.kernel(ca.vec(jacobian))
+        return "rk4", accurate_substeps(
+            lambda x, rest: self.rates(x, rest[:m], rest[m:]),
+            lambda x, rest: slope(x, rest[:m], rest[m:]),
+            self.window,
+            ranges,
+            self.dt,
+        )
 
     @cached_property
     def substep(self) -> ca.SX:

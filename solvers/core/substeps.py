@@ -6,8 +6,8 @@ import numpy as np
 
 from feasym.solvers.core.arrays import Floats
 from feasym.symbolic.errors import ModelError
-from feasym.symbolic.plant import MAX_SUBSTEPS
 from feasym.symbolic.sampling import advance
+from feasym.symbolic.timing import MAX_SUBSTEPS
 
 ACCURACY = 1e-6  # of the window's half-width, in one step
 _STABLE = 2.5  # RK4 is stable for |λ dt| up to 2.78 on the real axis and 2.83 on the imaginary one
@@ -15,13 +15,24 @@ _COUNTS = (1, 2, 3, *(base * 2**k for k in range(9) for base in (4, 6) if base *
 _ENOUGH_FOR_KINKS = 16
 
 
+def require_stable(method: str, substeps: int, slopes: Floats, dt: float) -> None:
+    """Refuse a stated method that turns a fast decay into growth. `slopes` is the Jacobian in mid-window."""
+    poles = np.linalg.eigvals(np.nan_to_num(slopes, posinf=0.0, neginf=0.0))
+    fastest, limit = -poles.real.min(initial=0.0), 2.0 if method == "euler" else 2.79
+    if fastest * dt / substeps > limit * (1 + 1e-9):
+        raise ModelError(
+            f'[time] method: "{method}" with a step of {dt / substeps:g} makes a mode that decays at the rate '
+            f"{fastest:.3g} grow instead; remove the key for accurate sampling, or shorten the step."
+        )
+
+
 def accurate_substeps(
     f: Callable[..., Floats], slope: Callable[..., Floats], window: Floats, inputs: Floats, dt: float
 ) -> int:
     """The fewest substeps that are stable, and agree with twice as many, at corners and inner points of the ranges.
 
-    `f` and its Jacobian `slope` are kernels of (x, u). No count is accurate across a jump in f, so from 16 substeps
-    on, the worst tenth of the points need only be stable.
+    `f` and its Jacobian `slope` are kernels of the state and of the rest, whose ranges are `inputs`. No count is
+    accurate across a jump in f, so from 16 substeps on, the worst tenth of the points need only be stable.
     """
     ranges, rng, n = np.vstack([window, inputs]), np.random.default_rng(0), len(window)
     shares = np.hstack([rng.random((len(ranges), 128)), rng.integers(0, 2, (len(ranges), 64))])

@@ -94,3 +94,31 @@ def test_a_gain_for_one_state_gets_a_hint():
         fs.simulate(braking, lambda x: -gain @ x, [5, 1], 1)
     with pytest.raises(fs.ModelError, match=r"x @ K\.T"):
         fs.simulate(braking, gain, [5, 1], 1)
+
+
+def test_a_signal_may_multiply_a_state():
+    def plant(**time):
+        return fs.Plant({"x": (-1, 1)}, {"u": (-1, 1)}, {"x": "-s*x + u"}, signals={"s": (0, 20)}, step=0.5, **time)
+
+    for rate in (2, 20):
+        run = fs.simulate(fs.Problem(plant()), 0, [1], 0.5, signals={"s": rate})
+        assert run.x[-1, 0] == pytest.approx(np.exp(-rate / 2), abs=1e-6)
+    with pytest.raises(fs.ModelError, match="no signal multiplies a state"):
+        plant(method="exact")
+
+
+@pytest.mark.parametrize(("method", "last_stable"), [("euler", 20), ("rk4", 27.8)])
+def test_a_method_that_makes_a_decay_grow_is_refused(method, last_stable):
+    def run(rate):
+        plant = fs.Plant({"x": (-1, 1)}, {"u": (-1, 1)}, {"x": f"u - {rate}*x"}, step=0.1, method=method)
+        return fs.simulate(fs.Problem(plant), 0, [1], 1)
+
+    assert abs(run(last_stable).x[-1, 0]) <= 1
+    with pytest.raises(fs.ModelError, match="grow instead"):
+        run(last_stable + 0.2)
+
+
+def test_a_runs_picture_marks_the_limits_near_it():
+    figure = fs.plot(fs.simulate(fs.load("braking"), -10, [6, 10], 1))
+    marks = [[line.get_ydata()[0] for line in ax.lines if line.get_linestyle() == "--"] for ax in figure.axes]
+    assert marks == [[0], [], [-10]]

@@ -38,7 +38,7 @@ def command(
 ) -> None:
     """Run the closed loop from one state. It stops, with status 1, where the MPC has no solution."""
     from feasym._saving import save
-    from feasym.solvers.core.arrays import describe
+    from feasym._summaries import run_lines
     from feasym.solvers.feasibility.simulation import simulate
 
     problem, picture = o.load(model, settings), o.picture_format(picture)
@@ -71,16 +71,7 @@ def command(
         model, "run", x0=x0, duration=duration, **keys, **named, disturbance=disturbance, signal=signal, set=settings
     )
     files = [save(run, out / f"{stem}.{suffix}") for suffix in (picture, "npz", "csv")]
-    lines = [
-        f"{problem.name or 'Run'}: from {describe(problem.plant.x, run.x[0])}",
-        f"At t = {run.t[-1]:g}: {describe(problem.plant.x, run.x[-1])}, with a cost of {run.cost:.6g}.",
-        f"A constraint is broken at t = {run.t[run.violated_at]:g}."
-        if run.violated_at >= 0
-        else "No constraint is broken at a sample.",
-        *([f"One is broken between samples, just after t = {run.t[run.between_at]:g}."] if run.between_at >= 0 else []),
-        *(["Inputs beyond the bounds were cut to them."] if run.clipped else []),
-    ]
     facts = {key: getattr(run, key) for key in ("cost", "stopped_at", "violated_at", "between_at", "clipped", "reason")}
-    report(as_json, lines, {"model": problem.name, "time": run.t[-1], "state": run.x[-1]} | facts, files)
+    report(as_json, run_lines(run), {"model": problem.name, "time": run.t[-1], "state": run.x[-1]} | facts, files)
     if run.reason:
         raise SolverError(f"The run {run.reason}.")
