@@ -1,15 +1,24 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-SOURCES := $(sort $(shell find app codegen models solvers symbolic -name '*.py' -o -name '*.toml'))
+SOURCES := $(sort $(shell find app codegen models solvers symbolic -type f ! -name '*.pyc'))
 
-.PHONY: demo test lint bench clean
+.PHONY: demo test test-oldest lint docs bench clean
 
 demo: $(VENV)/run.installed
 	$(BIN)/feasym map braking --horizon 2,5,10,20 --trajectory 9,9
 
 test: $(VENV)/test.installed
 	$(BIN)/python -m pytest -q -n 2
+
+# The same tests, with each dependency held at the lowest version that pyproject.toml allows.
+test-oldest:
+	mkdir -p $(VENV)-oldest
+	grep -oE '"[a-z0-9-]+>=[0-9.]+' pyproject.toml | tr -d '"' | grep -v setuptools | sed 's/>=/==/' > $(VENV)-oldest/lowest.txt
+	PIP_CONSTRAINT=$(abspath $(VENV)-oldest/lowest.txt) $(MAKE) test VENV=$(VENV)-oldest
+
+docs: $(VENV)/docs.installed
+	$(BIN)/mkdocs build --strict
 
 lint: $(VENV)/lint.installed
 	$(BIN)/ruff check .
@@ -22,7 +31,7 @@ bench: $(VENV)/bench.installed
 	$(BIN)/python benchmarks/run.py
 
 clean:
-	rm -rf $(VENV) build *.egg-info
+	rm -rf $(VENV) $(VENV)-oldest build site *.egg-info
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
