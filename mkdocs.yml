@@ -41,10 +41,14 @@ nav:
   - Handing over:
       - Code generation: code-generation.md
       - Deployment: deployment.md
+      - Reports: report.md
+      - Other tools: ecosystem.md
   - Reference:
       - The model file: model-file.md
       - The command line: command-line.md
       - Python API: api.md
+      - Saved files: files.md
+      - Limits: limits.md
   - Background:
       - The Bias-PI paper: bias-pi-paper.md
       - The consensus paper: consensus-paper.md
