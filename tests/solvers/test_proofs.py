@@ -210,6 +210,13 @@ def test_a_linear_plants_inner_set_is_its_polytope_at_any_budget(name, truth, tm
         check(replace(found, inner_polytope=replace(found.inner_polytope, b=found.inner_polytope.b + 0.01)))
 
 
+@pytest.mark.parametrize("level", ["max(x, 0)", "abs(x)"])
+def test_the_checker_takes_a_root_at_zero(level):
+    problem = line(f"u - sqrt({level})/2", ["-1 <= x <= 1"], {"u": (-1, 1)}, step=0.1, method="euler")
+    found = fs.certify(problem, fs.largest_efr(problem, grid=21), budget=1000)
+    assert found.in_inner([0]) and check(found)
+
+
 def test_a_barrier_is_not_valid_where_its_angle_turns_over_into_danger():
     def turning(inputs):
         states = {"a": {"range": ["-pi", "pi"], "periodic": True}}

@@ -114,6 +114,8 @@ def tune(
         if not 0 < (share := problem.plant.number(share)) <= 1:
             raise ModelError(f"got {share:g}, but it must be above 0 and at most 1.")
     if largest is not None:
+        if not isinstance(largest, LargestEFR):
+            raise ModelError(f"largest: got {shorten(repr(largest))}, but it must be a result of largest_efr.")
         if largest.setup.goal:
             raise ModelError("largest: tuning is for the endless set; leave its target and duration out.")
         values = largest.problem.plant.values

@@ -1,5 +1,6 @@
 """The margin of a nonlinear plant on a grid, and the core that is safe by it."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import casadi as ca
@@ -30,6 +31,8 @@ _MOST_SWEEPS = 600
 _HIGHEST_FLOOR = 1e20  # the tables are of single precision
 _THIN = 4  # floors: the margin at a thin obstacle, high enough that interpolation does not wear its wake away
 _PROBES_AT_ONCE = 128
+_RIM_HALVINGS = 32
+_NODES_A_TIP = 4
 _CORE_DEPTHS = (0.75, 0.9, 0.98)  # of the deepest margin. Where the margin jumps at the boundary, that lies at half.
 _AUDITS = ((4096, 8), (128, 400))  # runs, and the steps before which each may not end
 
@@ -175,6 +178,22 @@ def _returns(found: GridSet, starts: Floats, steps: int) -> bool:
     return starts.size > 0 and all(found.follow(part, True, least_steps).safe.all() for part in parts)
 
 
+def _tips(table: GridFunction, level: float) -> Iterator[tuple[Floats, Floats]]:
+    """The core's furthest nodes along each state, and a point beyond each. From there the slowest drift leaves it."""
+    deep = table.values <= level
+    for axis, nodes in enumerate(table.axes):
+        slabs = np.flatnonzero(deep.any(tuple(other for other in range(deep.ndim) if other != axis)))
+        for slab, side in ((slabs[0], -1), (slabs[-1], 1)) if len(nodes) > 1 else ():
+            own = np.flatnonzero(deep.take([slab], axis))
+            beyond = table.values.take([slab + side], axis, mode="wrap").reshape(-1)[own]
+            shape = (*deep.shape[:axis], 1, *deep.shape[axis + 1 :])
+            place = np.unravel_index(own[np.argsort(beyond)[:_NODES_A_TIP]], shape)
+            inner = np.array([each[index] for each, index in zip(table.axes, place, strict=True)])
+            outer = inner.copy()
+            inner[axis], outer[axis] = nodes[slab], nodes[slab] + side * np.diff(nodes).max()
+            yield inner, outer
+
+
 def _core_samples(found: GridSet, model: Model) -> Floats:
     """States of the core between nodes: three in four on its very rim, where it is least safe."""
     table, random, count = found.core, np.random.default_rng(0), _AUDITS[0][0]
@@ -183,7 +202,8 @@ def _core_samples(found: GridSet, model: Model) -> Floats:
     others = np.array([random.choice(axis, count) for axis in table.axes])
     outer = others + random.uniform(-2, 2, others.shape) / table.mesh.densities[:, None]
     outer[:, ::4] = inner[:, ::4] + (outer - others)[:, ::4] / 2
-    for halving in range(16):
+    inner, outer = (np.hstack(parts) for parts in zip(*_tips(table, found.core_level), (inner, outer), strict=True))
+    for halving in range(_RIM_HALVINGS):
         middle = (inner + outer) / 2 if halving else outer
         within = table(middle) <= found.core_level
         inner, outer = np.where(within, middle, inner), np.where(within, outer, middle)

@@ -18,7 +18,7 @@ from feasym.solvers.feasibility.largest.game import worst_limit
 from feasym.solvers.feasibility.largest.safe_set import SafeSet
 from feasym.solvers.feasibility.result import FeasibilityMap, Label
 from feasym.solvers.feasibility.setup import Setup
-from feasym.symbolic.errors import ModelError
+from feasym.symbolic.errors import ModelError, shorten
 
 if TYPE_CHECKING:
     from feasym.solvers.feasibility.explain import Explanation
@@ -104,6 +104,8 @@ class LargestEFR(FeasibilityMap):
 
     def share(self, region: FeasibilityMap) -> float:
         """The part of this set's states that are in the EFR of a map of the same states. NaN if there are none."""
+        if not isinstance(region, FeasibilityMap):
+            raise ModelError(f"got {shorten(repr(region))}, but a share is that of a map; give a feasibility_map.")
         states = np.arange(0, self.labels.size, 1 + self.labels.size // 100)
         if region.labels.shape != self.labels.shape or not np.array_equal(region.columns(states), self.columns(states)):
             raise ModelError("the map labels other states than this largest EFR; give both the same grid and at.")

@@ -116,6 +116,21 @@ def _power(power: Any, x: Any) -> Any:
     return _chained(lambda v: _raised(v, power), lambda v: power * _raised(v, power - 1), x)
 
 
+def _root(power: Any, x: Any) -> Any:
+    """A positive power of what is never negative, though its ball may reach a little below 0."""
+
+    def raised(v: Any) -> Any:
+        return _raised(v, power) if v > 0 else ball(0, v.abs_upper() ** power)
+
+    return _chained(raised, lambda v: power * _raised(v, power - 1), x)
+
+
+def _never_negative(node: Any) -> bool:
+    if node.is_Add or node.is_Mul or isinstance(node, sp.Max):
+        return (any if isinstance(node, sp.Max) else all)(map(_never_negative, node.args))
+    return bool(isinstance(node, sp.Abs) or (node.is_Pow and node.exp.is_even) or (node.is_Number and node >= 0))
+
+
 def _either(a: Any, b: Any, value: Any) -> Any:
     """What is `a` in some of the box and `b` in the rest."""
     if not (value_of(a).is_finite() and value_of(b).is_finite()):
@@ -265,6 +280,8 @@ def _rule(node: Any) -> tuple[Callable[..., Any], Sequence[Any]]:
         number = arb(fmpq(*map(int, sp.Rational(node).as_numer_denom())))
         return lambda: number, ()
     if node.is_Pow and node.exp.is_Rational:
+        if not node.exp.is_Integer and node.exp > 0 and _never_negative(node.base):
+            return partial(_root, _rule(node.exp)[0]()), [node.base]
         return partial(_power, int(node.exp) if node.exp.is_Integer else _rule(node.exp)[0]()), [node.base]
     if (name := type(node).__name__) not in _RULES:
         raise ModelError(f"the checker has no rule for {name}; write the model another way.")

@@ -54,7 +54,7 @@ def check_hull(claim: claims.HullCertificate) -> int:
     points = [list(map(arb, vertex)) for vertex in claim.vertices]
     points += [[*centre[:i], centre[i] + sign * radii[i], *centre[i + 1 :]] for sign in (1, -1) for i in range(n)]
     ends = claims.outward(plant.ranges(plant.disturbances))
-    corners = [list(map(arb, np.where(signs > 0, *ends.T[::-1]).tolist())) for signs in claims.corner_signs(len(ends))]
+    corners = [list(map(arb, w)) for w in np.where(claims.corner_signs(len(ends)) > 0, ends[:, 1], ends[:, 0])]
 
     def shortfall(offset: Any, state: int) -> Any:
         """What is left of an offset after a move along the open sides."""
