@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from feasym.solvers.constrained.comparison import Comparison, compare
-from feasym.solvers.constrained.law import SAFE, Law, task_of
+from feasym.solvers.constrained.law import Law, is_safe, task_of
 from feasym.solvers.constrained.result import ConstrainedSolution, History, Region
 from feasym.solvers.constrained.rollouts import PENALTIES, Actor, Rollouts
 from feasym.solvers.constrained.starts import largest_set, sample
@@ -217,7 +217,7 @@ def _confirmed(mapped: FeasibilityMap, law: Law) -> Region:
     labels, lost_at, endless = mapped.labels.copy(), mapped.lost_at.copy(), np.flatnonzero(mapped.efr)
     _, fates, steps = law.follow(mapped.columns(endless), law.patience)
     lost = fates == Fate.VIOLATED
-    labels.flat[endless[~np.isin(fates, SAFE)]] = Label.UNKNOWN
+    labels.flat[endless[~is_safe(fates)]] = Label.UNKNOWN
     labels.flat[endless[lost]], lost_at.flat[endless[lost]] = Label.INITIAL, steps[lost]
     proven = mapped.proven & (labels == mapped.labels)
     return Region(**vars(replace(mapped, labels=labels, lost_at=lost_at, proven=proven)))

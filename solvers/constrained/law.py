@@ -30,7 +30,10 @@ _NEARNESS = (1e-3, 1e-4, 1e-5, 1e-6)  # scaled distances from the setpoint withi
 _SWING = 10  # how much further out a run from there is taken to go
 _MOST_STEPS = 256_000
 _STATES_A_TASK = 2048
-SAFE = (Fate.FIXED_POINT, Fate.ATTRACTED, Fate.SURVIVED)
+
+
+def is_safe(fates: Ints) -> Mask:
+    return np.asarray((fates == Fate.ATTRACTED) | (fates == Fate.FIXED_POINT) | (fates == Fate.SURVIVED))
 
 
 @lru_cache(maxsize=8)
@@ -65,7 +68,7 @@ class Law(PlainData):
     def apply(self, states: Floats) -> tuple[Floats, Mask]:
         """The inputs, and whether the run from each state keeps the constraints."""
         inputs, fates, _ = self.follow(states, self.patience)
-        return inputs, np.isin(fates, SAFE)
+        return inputs, is_safe(fates)
 
     @cached_property
     def patience(self) -> int:
