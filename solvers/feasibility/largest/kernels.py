@@ -243,7 +243,7 @@ def _closing(game: Game, mesh: Mesh, s: Scratch, doomed: bool) -> bool:
             closing |= rise > _TOLERANCE + _SCATTER * min(high - low, -high)
             closing |= _DRIFT + (high - low) / 2 < fall < 2 * (1 - _SCATTER) * s.trend[_EARLIER_FALL, i]
         elif watched and mesh.counts[i] > 1:
-            closing |= max(rise, fall) > _DRIFT * game.scales[i] + (high - low) / 4
+            closing |= max(rise, fall) > _DRIFT * game.scales[i] + (high - low) / 20
         s.trend[_EARLIER_HIGH, i], s.trend[_EARLIER_LOW, i], s.trend[_EARLIER_FALL, i] = high, low, fall
         s.trend[_HIGH, i] = s.trend[_LOW, i] = s.best_after[i]
     return closing
