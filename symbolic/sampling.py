@@ -74,7 +74,10 @@ class HoldMatrix(sp.MatrixExpr):  # type: ignore[misc]
 
 
 def step_map(plant: Any, method: str, substeps: int) -> tuple[list[sp.Expr], dict[sp.Symbol, sp.Expr]]:
-    """The next state in SymPy, and the intermediate values that it names, in order."""
+    """The next state in SymPy, and the intermediate values that it names, in order.
+
+    It is what `discretize` shows, and the reference that an export verifies the solvers' graph against.
+    """
     after, stages = _flow(plant, method, substeps)
     return [plant.u[plant.held[index]] if index in plant.held else value for index, value in enumerate(after)], stages
 
@@ -93,7 +96,9 @@ def _flow(plant: Any, method: str, substeps: int) -> tuple[list[sp.Expr], dict[s
             hold = sp.Matrix(hold_matrix(numbers, plant.dt))
         return list(x + hold * sp.Matrix(plant.f)), {}
 
-    def named(value: sp.Expr) -> sp.Symbol:
+    def named(value: sp.Expr) -> sp.Expr:
+        if value.is_Atom:
+            return value
         stages[symbol := sp.Dummy(f"stage{len(stages)}")] = value
         return symbol
 
@@ -101,4 +106,8 @@ def _flow(plant: Any, method: str, substeps: int) -> tuple[list[sp.Expr], dict[s
         at = dict(zip(plant.x, map(named, state), strict=True)) | ({plant.time: t} if plant.time else {})
         return sp.Matrix([named(substitute(rate, at)) for rate in plant.f])
 
-    return list(advance(method, substeps, f, plant.time or 0, x, plant.step)), stages
+    # Each substep starts from named values. Otherwise every later stage would repeat the sum of all before it.
+    for index in range(substeps):
+        start = (plant.time or 0) + index * plant.step / substeps
+        x = advance(method, 1, f, start, x.applyfunc(named), plant.step / substeps)
+    return list(x), stages

@@ -33,7 +33,7 @@ class Verifier:
         self._orders = [[s.symbols.index(symbol) for symbol in symbols] for symbols in s.derivatives]
         reference = Reference(s.tree, s.symbols, _QUICK_BITS)
         count = min(max(_BUDGET // reference.cost(self._orders), _FEWEST_POINTS), _MOST_POINTS)
-        self.points = choose_points(s, count)
+        self.points, self._spread = choose_points(s, count), count
         self._branches, rows = Branches(s.tree), []
         for point in self.points.tolist():
             values = reference.values(point)
@@ -108,14 +108,17 @@ class Verifier:
         outputs = tuple(Count(label, done, total - done, rough) for label, done, rough in counts)
         shape = (total, len(s.outputs), math.prod(map(len, self._orders)))
         branches = self._branches.counts(compared.reshape(shape).any(axis=2))
-        possible = self._branches.counts(np.isfinite(self._references).reshape(shape).any(axis=2))
+        defined = np.isfinite(self._references).reshape(shape).any(axis=2)
+        # The points after the spread ones crowd around switches, so they alone do not show that a branch is common.
+        spread = defined & (np.arange(total) < self._spread)[:, None]
         few = [output for output in outputs if output.compared < FEWEST_COMPARED]
-        few += [
-            b for b, could in zip(branches, possible, strict=True) if not b.compared and could.compared >= total / 4
-        ]
+        for branch, of_all, of_spread in zip(branches, *map(self._branches.counts, (defined, spread)), strict=True):
+            if not branch.compared and 4 * of_all.compared >= total and 4 * of_spread.compared >= self._spread:
+                few.append(branch)
         if few:
             raise VerificationError(
-                f"too few points to verify {few[0]}; give a domain on which it is real and within the range of floats."
+                f"too few points to verify {few[0]}; give a domain, or a model's ranges, "
+                "on which it is real and within the range of floats."
             )
         return outputs, branches
 

@@ -17,7 +17,7 @@ _ENOUGH = 6
 
 
 def choose_points(specification: Specification, count: int) -> Floats:
-    """About `count` points, and more for branches and for outputs that are defined at few of them. A row a point."""
+    """`count` points, then more for branches and for outputs that are defined at few of them. A row a point."""
     random = np.random.default_rng(0)
     low, high = specification.domain.T
     candidates = _candidates(low, high, random)

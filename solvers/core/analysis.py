@@ -1,16 +1,16 @@
 """A plant's linearisation, equilibria and step map, as SymPy."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-import casadi as ca
 import numpy as np
 import sympy as sp
 
 from feasym.solvers.core.model import Model, lowered
+from feasym.solvers.core.roots import roots, searched_ranges
 from feasym.solvers.core.setpoint import complete
-from feasym.symbolic.algebra import exact, nodes, real_jacobian, substitute, symbols_in
+from feasym.symbolic.algebra import degree, exact, nodes, real_jacobian, substitute, symbols_in
 from feasym.symbolic.errors import ModelError, located
 from feasym.symbolic.expressions import expression
 from feasym.symbolic.latex import math
@@ -19,7 +19,6 @@ from feasym.symbolic.problem import Problem, require_problem
 from feasym.symbolic.sampling import step_map
 from feasym.symbolic.variables import Variable
 
-_STARTS = 200
 _LARGEST_ARGUMENT, _LARGEST_CONDITION = 20_000, 300
 
 
@@ -42,13 +41,16 @@ def linearize(subject: Plant | Problem, at: Any = None) -> Linearization:
     model = _model(subject)
     plant, f = model.plant, sp.ImmutableMatrix(model.plant.f)
     if at is None:
-        rest = complete(model)
-        at = dict(zip(plant.x + plant.u, map(_recognised, [*rest.x, *rest.u]), strict=True)) | dict(
-            model.problem.setpoint
-        )
+        rest, symbols = complete(model), plant.x + plant.u
+        at = dict(zip(symbols, _recognised(model, symbols, [*rest.x, *rest.u]), strict=True))
+        at |= dict(model.problem.setpoint)
     point = {w.symbol: w.usual for w in plant.disturbances} | _values(plant, at)
     parts = (real_jacobian(f, plant.x), real_jacobian(f, plant.u), f)
-    return Linearization(*(sp.ImmutableMatrix(part.applyfunc(lambda e: substitute(e, point))) for part in parts))
+    found = Linearization(*(sp.ImmutableMatrix(part.applyfunc(lambda e: substitute(e, point))) for part in parts))
+    for state, row in zip(plant.x, sp.Matrix.hstack(*found).tolist(), strict=True):
+        if any(node in (sp.nan, sp.zoo, sp.oo, -sp.oo, sp.I) for node in nodes(row)):
+            raise ModelError(f"[dynamics] {state}: it has no finite real slope at this point; give another with at=.")
+    return found
 
 
 def equilibria(subject: Plant | Problem, at: Any = None) -> sp.Tuple:
@@ -61,17 +63,18 @@ def equilibria(subject: Plant | Problem, at: Any = None) -> sp.Tuple:
     plant = model.plant
     fixed = dict.fromkeys(plant.u, sp.S.Zero) if at is None else _values(plant, at)
     free = [symbol for symbol in plant.x + plant.u if symbol not in fixed]
-    if plant.is_linear:
+    if plant.uses_time(*plant.f):
+        raise ModelError("[dynamics]: they depend on the time t, so the plant has no equilibria; use a signal for it.")
+    rates = [f - x * int(plant.kind == "discrete") for x, f in zip(plant.x, plant.f, strict=True)]
+    for state, held in plant.held.items():
+        rates[state] = plant.u[held] - plant.x[state]
+    if degree(rates, {*plant.x, *plant.u, *plant.w}) <= 1:
         given = {w.symbol: w.usual for w in plant.disturbances} | fixed
-        rates = [
-            substitute(f - x * int(plant.kind == "discrete"), given) for x, f in zip(plant.x, plant.f, strict=True)
-        ]
-        found = sp.linsolve([*rates, sp.S.Zero], free) if free else [()] * (not any(rates))
+        rates = [substitute(rate, given) for rate in rates]
+        found = sp.linsolve([*rates, sp.S.Zero], free) if free else [()] * (not any(map(plant.bind, rates)))
     else:
-        found = [
-            map(_recognised, point)
-            for point in _roots(model, {key: plant.number(value) for key, value in fixed.items()})
-        ]
+        numbers = {key: plant.number(value) for key, value in fixed.items()}
+        found = [_recognised(model, free, point) for point in roots(model, model.lower(rates), numbers)]
     return sp.Tuple(*(sp.Dict(fixed | dict(zip(free, point, strict=True))) for point in found))
 
 
@@ -82,6 +85,7 @@ def discretize(subject: Plant | Problem) -> Plant:
     """
     model = _model(subject)
     plant, (method, substeps) = model.plant, model.sampling
+    model.dt  # noqa: B018 (a plant with no sampling time is refused)
     if method == "exact":
         plant = _with_numbers(plant, symbols_in(*real_jacobian(plant.f, plant.x), plant.step))
     after, stages = step_map(plant, method, substeps)
@@ -155,42 +159,14 @@ def _values(plant: Plant, at: Any) -> dict[sp.Symbol, sp.Expr]:
         }
 
 
-def _roots(model: Model, fixed: dict[sp.Symbol, float]) -> list[Any]:
-    plant, n = model.plant, len(model.window)
-    symbols, rate = plant.x + plant.u, model.f - model.x * (plant.kind == "discrete")
-    free = np.array([symbol not in fixed for symbol in symbols])
-    ranges = np.vstack([model.window, np.where(np.isfinite(model.bounds), model.bounds, [-1.0, 1.0])])
-    spans = np.maximum(np.diff(ranges), 1e-300)
-    points = ranges[:, :1] + spans * np.random.default_rng(0).random((len(symbols), _STARTS))
-    points[~free] = np.array([fixed[symbol] for symbol in symbols if symbol in fixed])[:, None]
-    value, slope = model.kernel(rate), model.kernel(ca.vec(ca.jacobian(rate, ca.vertcat(model.x, model.u))))
-    for _ in range(80):
-        f = value(points[:n], points[n:]).T[..., None]
-        J = np.nan_to_num(slope(points[:n], points[n:]).T.reshape(_STARTS, -1, n) * spans, posinf=0.0, neginf=0.0)[
-            :, free
-        ].mT
-        move = (np.linalg.pinv(J, 1e-14) @ np.nan_to_num(f))[..., 0].T
-        points[free] -= spans[free] * move / np.maximum(1.0, 4 * np.abs(move).max(0, initial=0.0))
-    limits = np.vstack([model.window, model.bounds]) + 1e-9 * spans * [-1, 1]
-    inside = ((limits[:, :1] <= points) & (points <= limits[:, 1:]))[free].all(0)
-    resting = (np.abs(f[..., 0]) <= 1e-11 * (np.abs(J).sum(2) + 1e-6)).all(1) & inside
-    if (
-        resting.any()
-        and (np.linalg.matrix_rank(J[resting]) < free.sum()).all()
-        and np.ptp(points[:, resting] / spans, axis=1).max() > 0.1
-    ):
-        raise ModelError("at: the equilibria form a line or a surface; fix more states.")
-    roots: list[Any] = []
-    # Newton's method nears a multiple root slowly, so the best of each cluster stands for it.
-    for point in points[free][:, resting].T[np.abs(f[resting, :, 0]).sum(1).argsort()]:
-        if all((np.abs(point - root) > 1e-4 * spans[free, 0]).any() for root in roots):
-            roots.append(point)
-    return sorted(roots, key=lambda root: root.round(9).tolist())
-
-
-def _recognised(value: float) -> sp.Expr:
-    """A multiple of π/12 or a short decimal as that, exactly."""
-    twelfths, short = value * 12 / np.pi, float(f"{value:.6g}")
-    if abs(twelfths - round(twelfths)) < 1e-11:
-        return round(twelfths) * sp.pi / 12
-    return exact(short) if abs(value - short) < 1e-12 * abs(value) else sp.Float(value)
+def _recognised(model: Model, symbols: Iterable[sp.Symbol], point: Iterable[float]) -> list[sp.Expr]:
+    """Each value that is a multiple of π/12 or a short decimal as that, exactly."""
+    spans = dict(zip(model.plant.x + model.plant.u, np.ptp(searched_ranges(model), axis=1), strict=True))
+    found = []
+    for symbol, value in zip(symbols, point, strict=True):
+        twelfths, short = value * 12 / np.pi, float(f"{value:.6g}")
+        if abs(twelfths - round(twelfths)) <= 1e-11 * min(spans[symbol], 1.0):
+            found.append(round(twelfths) * sp.pi / 12)
+        else:
+            found.append(exact(short) if abs(value - short) < 1e-12 * abs(value) else sp.Float(value))
+    return found

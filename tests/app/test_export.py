@@ -175,3 +175,9 @@ def test_a_solution_passes_its_self_test(target, tmp_path):
     if target == "numpy":
         policy = runpy.run_path(str(next(tmp_path.glob("model*.py"))))["policy"]
         assert policy([[0.3, -0.5]]) == pytest.approx(solution([[0.3, -0.5]]))
+
+
+def test_a_tank_that_chatters_when_it_is_empty_is_verified(tmp_path):
+    dynamics = {"h": "q / 2 - sqrt(max(h, 0)) / 9"}
+    plant = fs.Plant({"h": (0, 2)}, {"q": (0, 0.5)}, dynamics, step=1, method="rk4", substeps=12)
+    assert exported(plant, tmp_path)["step"]([1], [0]) == pytest.approx((1 - 1 / 18) ** 2)
