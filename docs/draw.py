@@ -27,7 +27,7 @@ def draw(page: str, command: str, picture: Path) -> None:
 def shrink(image: Image.Image) -> Image.Image:
     is_panel = image.width > 1.3 * image.height
     image.thumbnail((900, 900) if is_panel else (700, 700), Image.Resampling.LANCZOS)
-    return image.quantize(96, Image.Quantize.MAXCOVERAGE)
+    return image.quantize(96, Image.Quantize.MAXCOVERAGE, kmeans=1)  # k-means restores the flat colours
 
 
 def main(names: list[str]) -> None:
