@@ -10,7 +10,6 @@ from feasym.solvers.constrained import kernels
 from feasym.solvers.constrained.law import Law
 from feasym.solvers.constrained.result import ConstrainedSolution
 from feasym.solvers.core.tolerance import TOLERANCE
-from feasym.solvers.core.trend import MINIMUM_STEPS
 
 _CASES = 400
 
@@ -24,7 +23,7 @@ def library(solution: ConstrainedSolution) -> Library:
 
     contains = Entry(
         "in_region",
-        f"Returns 1 if the policy keeps the constraints from x. It runs up to {kernels.PATIENCE} steps.",
+        f"Returns 1 if the policy keeps the constraints from x. It runs up to {law.patience} steps.",
         (state,),
         None,
         begin + "return stays_safe(z, out);",
@@ -53,6 +52,7 @@ def _parts(law: Law) -> str:
         f"enum {{ {sizes} }};\n",
         table("bounds", model.bounds),
         table("scale", law.machine.scale),
+        table("extents", law.machine.extents),
         wrapping("wrap", model),
         "/* The next state, the cost, the constraints now, and the guard's rows. */",
         graph("step", step(z), z=z),
@@ -107,6 +107,7 @@ static void guard(double z[], double out[])
 
 
 def _runs(law: Law) -> str:
+    least = min(law.task.telling_steps, 4 * law.patience + 4)  # any more would change nothing, and may not fit a long
     return f"""/* Put the input after the state in z, and the step in out. Returns `sense`'s distance. */
 static double act(double z[], double out[])
 {{
@@ -118,18 +119,43 @@ static double act(double z[], double out[])
     return sensed[INPUTS];
 }}
 
-/* A run is safe once that is certain, once it rests, or once it has lasted and closes on no constraint. */
+/* A state's lowest and highest value, and at the end of the last span its range and its gain in that. */
+typedef struct {{ double low, high, covered, gain; }} Ground;
+
+/* Whether a state still takes new values. */
+static int roams(Ground grounds[], int last)
+{{
+    int found = 0;
+    for (int i = 0; i < STATES; ++i) {{
+        Ground *g = grounds + i;
+        const double *extent = extents + 3 * i, half = (extent[1] - extent[0]) / 2;
+        const double gain = g->high - g->low - g->covered;
+        const int dying = gain <= fmax((last ? 1.5 : 0.4) * g->gain, 0.01 * g->covered + {TOLERANCE!r} * extent[2]);
+        const int away = g->low < extent[0] - half || g->high > extent[1] + half;
+        found |= !(dying || (away && (last || gain >= 1.98 * g->gain)));
+        g->covered = g->high - g->low;
+        g->gain = gain;
+    }}
+    return found;
+}}
+
+/* A run is safe once that is certain, once it rests, or once it has lasted, closes on no constraint and stays put. */
 static int stays_safe(double z[], double out[])
 {{
     double earlier[LIMITS + 1] = {{0.0}}, peak[LIMITS + 1] = {{0.0}};
-    for (int k = 0, span = {MINIMUM_STEPS // 4}; k <= {kernels.PATIENCE}; ++k) {{
+    Ground grounds[STATES] = {{{{0.0, 0.0, 0.0, 0.0}}}};
+    for (long k = 0, span = {least // 4}; k <= {law.patience}; ++k) {{
         const double distance = act(z, out);
-        int resting = 1, closing = k < {MINIMUM_STEPS};
+        int resting = 1, closing = k < {least};
         for (int i = 0; i < STATES; ++i) {{
             if (!isfinite(out[i])) return 0;
-            resting &= fabs(out[i] - z[i]) <= 1e-15 * fabs(z[i]);
+            resting &= out[i] == z[i];
             z[i] = out[i];
+            if (k <= {least // 4}) grounds[i] = (Ground){{z[i], z[i], 0.0, 0.0}};
+            grounds[i].low = fmin(grounds[i].low, z[i]);
+            grounds[i].high = fmax(grounds[i].high, z[i]);
         }}
+        if (k == span && LIMITS > 0) closing |= roams(grounds, k == {law.patience});
         for (int r = 0; r < LIMITS; ++r) {{
             const double h = out[STATES + 1 + r];
             if (!(h <= {TOLERANCE!r})) return 0;

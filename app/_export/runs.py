@@ -110,35 +110,51 @@ static double best_input(const double x[], int which, double best[], double best
     return least;
 }
 
-/* Follow the safest input until the run is in the core, comes to rest, or closes on no constraint any more. */
+/* The highest and lowest value of a state or a constraint in this span and the last, and how far the lowest fell. */
+typedef struct { double high, low, earlier_high, earlier_low, earlier_fall; } Trend;
+
+/* Whether the span that ends now leaves a doubt: a constraint peaks higher, or recedes ever more slowly, or a
+ * `watched` state drifts. Starts the next span. */
+static int in_doubt(Trend trends[], const double after[], int watched)
+{
+    int doubt = 0;
+    for (int i = 0; i < STATES + ROWS; ++i) {
+        Trend *t = trends + i;
+        const double rise = t->high - t->earlier_high, fall = t->earlier_low - t->low, swing = t->high - t->low;
+        if (i >= STATES) {
+            doubt |= rise > 1e-11 + 1e-3 * fmin(swing, -t->high);
+            doubt |= 1e-9 + swing / 2 < fall && fall < 2 * (1 - 1e-3) * t->earlier_fall;
+        } else if (watched) {
+            doubt |= (fmax(rise, fall) - swing / 20) * per_scale[i] > 1e-9;
+        }
+        *t = (Trend){after[i], after[i], t->high, t->low, fall};
+    }
+    return doubt;
+}
+
+/* Follow the safest input until the run is in the core, comes to rest, or a span leaves no doubt. */
 static int follow(const double start[], int which, int least_steps, double first[])
 {
     double x[STATES], u[INPUTS + 1] = {0}, after[STATES + ROWS] = {0}, at[3], last_move = INFINITY;
-    double before[ROWS] = {0}, highs[ROWS] = {0}, lows[ROWS] = {0};
+    Trend trends[STATES + ROWS] = {{0.0, 0.0, 0.0, 0.0, 0.0}};
     int still = 0, span_end = PATIENCE / 4;
     for (int i = 0; i < STATES; ++i) x[i] = start[i];
     for (int step = 0; step <= 4 * PATIENCE; ++step) {
         if (HAS_CORE != 0 && step >= least_steps && look_up(x, at) && at[CORE] <= core_level) return IN_CORE;
         const double value = best_input(x, which, u, after);
         double move = 0.0;
-        int closing = 0;
         for (int j = 0; j < INPUTS && step == 0; ++j) first[j] = u[j];
         if (value >= 1e30) break;
         for (int i = 0; i < STATES; ++i) {
             move = fmax(move, fabs(after[i] - x[i]) * per_scale[i]);
             x[i] = after[i];
         }
-        for (int r = 0; r < ROWS; ++r) {
-            const double h = after[STATES + r];
-            if (h > 1e-11) return BROKE;
-            highs[r] = step ? fmax(highs[r], h) : h;
-            lows[r] = step ? fmin(lows[r], h) : h;
-            if (step == span_end) {
-                closing |= highs[r] - before[r] > 1e-11 + 1e-3 * fmin(highs[r] - lows[r], -highs[r]);
-                before[r] = highs[r];
-                highs[r] = lows[r] = h;
-            }
+        for (int i = 0; i < STATES + ROWS; ++i) {
+            if (i >= STATES && after[i] > 1e-11) return BROKE;
+            trends[i].high = step ? fmax(trends[i].high, after[i]) : after[i];
+            trends[i].low = step ? fmin(trends[i].low, after[i]) : after[i];
         }
+        const int closing = step == span_end && in_doubt(trends, after, value > 0.05 * level_floor || look_up(x, at));
         still = move <= fmin(1e-12, last_move) ? still + 1 : 0;
         last_move = move;
         if (still == 12 || (step == span_end && step >= PATIENCE && !closing)) return SETTLED;

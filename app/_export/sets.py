@@ -15,13 +15,15 @@ from feasym.solvers.feasibility.largest.game import disturbance_samples
 from feasym.solvers.feasibility.largest.result import LargestEFR
 from feasym.symbolic.errors import ModelError
 
+CASES = 4000
+
 
 def membership(region: LargestEFR) -> Library:
     if region.setup.goal:
         raise ModelError("a largest EFR with a target or a duration is not exported; leave those out.")
     safe_set: Any = region.safe_set
     model = lowered(region.problem)
-    states = sample_states(model, 4000)
+    states = sample_states(model, CASES)
     expected, x = region.contains(states.T), model.wrapped(states)
     if (polytope := region.polytope) is not None:
         code, test = polytope_excess("excess", polytope), "return excess(state) <= 0;"
