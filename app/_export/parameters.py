@@ -1,6 +1,5 @@
 """Which of a plant's parameters and signals an export takes as its argument `p`, and how the others follow."""
 
-import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
@@ -24,7 +23,7 @@ class Parameters:
     def of(cls, plant: Plant, sampled_exactly: bool) -> "Parameters":
         formulas: dict[sp.Symbol, sp.Expr] = {}
         for symbol, value in plant.parameters.items():
-            if symbols_in(value):
+            if symbols_in(value) or value.is_infinite:  # a limit at infinity has no row that a finite one could use
                 formulas[symbol] = substitute(value, formulas)
         if sampled_exactly:
             # Such as c = 0 in c x³: with another value the plant is not linear, and its exact step would be wrong.
@@ -48,7 +47,6 @@ class Parameters:
         return {
             symbol: [value, value] if symbol in exponents and value.is_integer() else sorted((0.9 * value, 1.1 * value))
             for symbol, value in zip(self.free, self.defaults, strict=True)
-            if math.isfinite(value)
         }
 
     def completed(self, p: ca.SX) -> ca.SX:

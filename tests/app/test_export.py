@@ -119,7 +119,7 @@ def test_the_exported_step_is_the_solvers(problem, changes, method, tmp_path):
     assert model.sampling[0] == method
     random = np.random.default_rng(0)
     x, u = (random.uniform(*np.clip(ends, -9, 9).T, (50, len(ends))) for ends in (model.window, model.bounds))
-    more = {"p": model.values} if changes else {}
+    more = {"p": model.values[np.isfinite(model.values)]} if changes else {}
     more |= {"w": model.nominal, "t": 0.4} if problem.plant.w else {}
     assert module["step"](x, u, **more) == pytest.approx(model.step(x.T, u.T, t=0.4).T, rel=1e-11, abs=1e-13)
     slope = (module["step"](x, u + 1e-6, **more) - module["step"](x, u - 1e-6, **more)) / 2e-6
