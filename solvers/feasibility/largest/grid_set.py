@@ -137,9 +137,11 @@ class GridSet(SafeSet):
 
     def decide(self, states: Floats) -> tuple[Mask, Mask]:
         """A state is lost if its runs break a constraint, and the hopeful margin is high a cell to every side."""
-        margin, lost = self._assess(states)
-        lost &= np.isfinite(lowered(self.problem).bounds).all()  # no finite search rules out an unbounded input
+        margin, lost, untried = self._assess(states)
+        # No finite search rules out an unbounded input.
+        lost = (lost | untried) & np.isfinite(lowered(self.problem).bounds).all()
         lost[lost] = self.least_nearby(states[:, lost]) > self.lost_level
+        lost[lost & untried] = self.settle(states[:, lost & untried]).fates == kernels.BROKE
         return margin <= 0, lost
 
     def least_nearby(self, states: Floats) -> Floats:
@@ -197,15 +199,16 @@ class GridSet(SafeSet):
             task(0)
         return Runs(fates, peaks, inputs.T)
 
-    def _assess(self, states: Floats, retry: bool = True) -> tuple[Floats, Mask]:
-        """The margin, and where a run broke a constraint."""
+    def _assess(self, states: Floats, retry: bool = True) -> tuple[Floats, Mask, Mask]:
+        """The margin, where a run broke a constraint, and where none was tried because it could not count."""
         depth, h = self.table(states), worst_limit(lowered(self.problem), states)
         margin, broke = np.maximum(depth, np.where(h > TOLERANCE, h, np.minimum(h, 0.0))), np.zeros(len(h), bool)
         margin[np.isnan(margin)] = np.inf
-        doubted = np.flatnonzero((h <= TOLERANCE) & (self.core(states) > self.core_level))
-        runs, seen = self.settle(states.take(doubted, 1), retry=retry), margin[doubted]
+        asked = (h <= TOLERANCE) & (self.core(states) > self.core_level)
         # One run does not cover every sequence of disturbances, so there the table must nearly agree.
-        safe = runs.safe & (seen <= _MISLED * self.floor) if len(self.game.disturbances) > 1 else runs.safe
-        margin[doubted] = np.where(safe, np.minimum(np.maximum(seen, runs.peaks), 0), np.maximum(seen, TOLERANCE))
+        untried = asked & (len(self.game.disturbances) > 1) & (margin > _MISLED * self.floor * self.has_core)
+        doubted = np.flatnonzero(asked & ~untried)
+        runs, seen = self.settle(states.take(doubted, 1), retry=retry), margin[doubted]
+        margin[doubted] = np.where(runs.safe, np.minimum(np.maximum(seen, runs.peaks), 0), np.maximum(seen, TOLERANCE))
         broke[doubted] = runs.fates == kernels.BROKE
-        return margin, broke
+        return margin, broke, untried
