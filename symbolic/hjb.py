@@ -14,7 +14,8 @@ import sympy as sp
 from feasym.symbolic.algebra import degree, exact, substitute, symbols_in
 from feasym.symbolic.basis import derivative
 from feasym.symbolic.errors import ModelError, located
-from feasym.symbolic.expressions import Expression, expression
+from feasym.symbolic.expressions import Expression
+from feasym.symbolic.feedback import feedback, state_function
 from feasym.symbolic.plant import Plant
 from feasym.symbolic.problem import Problem, require_problem
 from feasym.symbolic.saturation import Saturation, clip
@@ -28,19 +29,13 @@ def nominal(plant: Plant, value: sp.Expr) -> sp.Expr:
 
 
 def of_states(value: object, plant: Plant) -> sp.Expr:
-    """A user's expression that may depend on the states alone."""
-    result = plant.bind(expression(value, plant.scope))
-    if others := symbols_in(result) - set(plant.x):
-        raise ModelError(f"it uses {min(map(str, others))}, but it may use only states and parameters.")
-    return result
+    """A user's expression of the states, at the parameters' values."""
+    return plant.bind(state_function(value, plant))
 
 
-def feedback(policy: Any, plant: Plant) -> list[sp.Expr]:
-    """A user's policy: an expression of the states for each input."""
-    given = list(policy) if isinstance(policy, list | tuple | sp.MatrixBase | np.ndarray) else [policy]
-    if len(given) != len(plant.u):
-        raise ModelError(f"got {len(given)} expressions, but the plant has {len(plant.u)} inputs; give one each.")
-    return [of_states(each, plant) for each in given]
+def bound_feedback(policy: Any, plant: Plant) -> list[sp.Expr]:
+    """A user's policy, at the parameters' values."""
+    return [plant.bind(formula) for formula in feedback(policy, plant)]
 
 
 def require_stationary(problem: Problem) -> None:
@@ -212,7 +207,7 @@ def hjb_residual(problem: Problem, value: Expression, policy: Any = None) -> sp.
         inputs = greedy_policy(problem, value) if plant.u else []
     else:
         with located("policy"):
-            inputs = feedback(policy, plant)
+            inputs = bound_feedback(policy, plant)
     applied = dict(zip(plant.u, inputs, strict=True))
     if plant.kind == "discrete":
         change = _after_a_step(plant, value) - value

@@ -39,7 +39,7 @@ def written(solution: "HjbSolution", stem: Path, picture: str) -> list[Path]:
     from feasym._saving import save
 
     files = [save(solution, f"{stem}.{suffix}") for suffix in (picture, "npz")]
-    lines = zip(["V", *solution.problem.plant.u], [solution.value, *solution.policy], strict=True)
+    lines = zip([solution.value_name, *solution.problem.plant.u], [solution.value, *solution.policy], strict=True)
     with atomic(path := Path(f"{stem}.txt")) as file:
         file.write("".join(f"{name} = {formula}\n" for name, formula in lines).encode())
     return [*files, path]

@@ -10,6 +10,7 @@ from pkgutil import iter_modules, resolve_name
 from typing import Any
 
 from feasym.symbolic.errors import ModelError, shorten
+from feasym.symbolic.mpc import MPC
 
 
 @dataclass(frozen=True)
@@ -41,5 +42,8 @@ def handler(result: object, job: str) -> Any:
     """The function that does `job` ("plot", "table" or "export") for this result."""
     name = kind_name(result)
     if name is None or not getattr(kinds()[name], job):
-        raise ModelError(f"there is no {job} of {shorten(repr(result))}; give another kind of result.")
+        remedy = (
+            "fs.controller(problem, mpc)" if isinstance(result, MPC) and job == "export" else "another kind of result"
+        )
+        raise ModelError(f"there is no {job} of {shorten(repr(result))}; give {remedy}.")
     return resolve(getattr(kinds()[name], job))

@@ -140,7 +140,7 @@ def hjb(study: Study) -> Section:
         story = f"This is the {solution.name}. It {found.stop_reason} in {found.solves} solves."
         story += f" The relative HJB residual is {found.hjb_residual:.2g}."
         headline += f", at {found.cost_over_lqr:.1%} of LQR's cost" * (found.cost_over_lqr >= 0)
-    formulas = [*zip(problem.plant.u, solution.policy, strict=True), (sp.Symbol("V"), solution.value)]
+    formulas = [*zip(problem.plant.u, solution.policy, strict=True), (sp.Symbol(solution.value_name), solution.value)]
     parts: list[Any] = [story, Picture.of(solution, "The value, the policy, its convergence and its test runs")]
     parts.append(equations("The policy and its value, to six digits", formulas))
     return Section(f"{headline}.", parts)

@@ -23,7 +23,7 @@ from feasym.solvers.feasibility.mapping import solve_map
 from feasym.solvers.feasibility.result import FeasibilityMap, Label
 from feasym.solvers.feasibility.setup import Setup
 from feasym.symbolic.errors import ModelError, SolverError, choice, located
-from feasym.symbolic.hjb import feedback
+from feasym.symbolic.hjb import bound_feedback
 from feasym.symbolic.problem import SATURATIONS, Problem, require_problem
 
 INDIRECT = ("policy_iteration", "value_iteration", "scenery")
@@ -79,7 +79,7 @@ def solve_constrained(
             raise ModelError(f'{key}: the method "{method}" does not use it; leave it out, or choose another method.')
     nodes = Grid.over(problem.plant, *default_view(problem, grid, at or {}))
     with located("start"):
-        first = task.plain_law if start is None else task.bound(task.model.lower(feedback(start, problem.plant)))
+        first = task.plain_law if start is None else task.bound(task.model.lower(bound_feedback(start, problem.plant)))
     blank = Law(problem, task.discount, f"policy ({method.replace('_', ' ')})")
     if method in INDIRECT:
         trained = _tabulate(blank, method, first, resolution, advance)

@@ -40,11 +40,11 @@ def linearize(subject: Plant | Problem, at: Any = None) -> Linearization:
     """About `at`, or the setpoint. `at` maps states and inputs to values; those left out stay symbols."""
     model = _model(subject)
     plant, f = model.plant, sp.ImmutableMatrix(model.plant.f)
+    point = {w.symbol: w.usual for w in plant.disturbances}
     if at is None:
         rest, symbols = complete(model), plant.x + plant.u
-        at = dict(zip(symbols, _recognised(model, symbols, [*rest.x, *rest.u]), strict=True))
-        at |= dict(model.problem.setpoint)
-    point = {w.symbol: w.usual for w in plant.disturbances} | _values(plant, at)
+        point |= dict(zip(symbols, _recognised(model, symbols, [*rest.x, *rest.u]), strict=True))
+    point |= _values(plant, dict(model.problem.setpoint) if at is None else at)
     parts = (real_jacobian(f, plant.x), real_jacobian(f, plant.u), f)
     found = Linearization(*(sp.ImmutableMatrix(part.applyfunc(lambda e: substitute(e, point))) for part in parts))
     for state, row in zip(plant.x, sp.Matrix.hstack(*found).tolist(), strict=True):

@@ -11,9 +11,8 @@ import sympy as sp
 from feasym.solvers.core.arrays import Floats, as_columns
 from feasym.solvers.core.controller import Action, Memory, Status
 from feasym.solvers.core.model import Model
-from feasym.symbolic.algebra import symbols_in
 from feasym.symbolic.errors import ModelError, located
-from feasym.symbolic.expressions import expression
+from feasym.symbolic.feedback import feedback
 from feasym.symbolic.plant import Plant
 
 
@@ -49,17 +48,7 @@ class Policy:
 def formulas(given: Any, plant: Plant) -> tuple[sp.Expr, ...]:
     """One expression of the states for each input."""
     with located("policy"):
-        if isinstance(given, np.ndarray) and given.ndim > 1 and given.size > len(plant.inputs):
-            raise ModelError("got a matrix; for a gain K, give the function lambda x: -x @ K.T.")
-        values = list(given) if isinstance(given, list | tuple | sp.MatrixBase | np.ndarray) else [given]
-        if len(values) != len(plant.inputs):
-            raise ModelError(
-                f"got {len(values)} expressions, but the plant has {len(plant.inputs)} inputs; give one each."
-            )
-        policy = tuple(expression(value, plant.scope) for value in values)
-        if others := symbols_in(*map(plant.expand, policy)) - {*plant.x, *plant.p}:
-            raise ModelError(f"it uses {min(map(str, others))}, but it may use only states and parameters.")
-    return policy
+        return feedback(given, plant)
 
 
 class FormulaPolicy(Policy):

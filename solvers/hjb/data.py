@@ -12,7 +12,7 @@ from feasym.solvers.core.options import count, positive, seed_of
 from feasym.solvers.hjb.flow import Flow
 from feasym.solvers.hjb.regulator import Graph, regulator
 from feasym.symbolic.errors import ModelError, located, shorten
-from feasym.symbolic.hjb import feedback
+from feasym.symbolic.hjb import bound_feedback
 from feasym.symbolic.problem import Problem
 from feasym.symbolic.sampling import advance
 
@@ -117,7 +117,7 @@ def collect(
     dt = _RUN_LENGTH / fastest / 48 if duration is None else positive("duration", duration, plant) / (samples - 1)
     highest = _BANDWIDTH * fastest if frequency is None else positive("frequency", frequency, plant)
     with located("policy"):
-        base = flow.regulator.lower(feedback(policy, plant)) if policy is not None else ca.SX(flow.goal.u)
+        base = flow.regulator.lower(bound_feedback(policy, plant)) if policy is not None else ca.SX(flow.goal.u)
     x = (random.uniform(flow.domain[:, 0], flow.domain[:, 1], (runs, n)) if given is None else given).T
     size = _usual_inputs(flow) if amplitude is None else _sizes(amplitude, m, "amplitude")
     blur, (low, high) = _sizes(noise, n, "noise"), flow.regulator.model.bounds.T[:, :, None]

@@ -244,6 +244,11 @@ class HjbSolution:
             )
         return Graph([x], self._regulator.greedy.casadi(x, pull))
 
+    @property
+    def value_name(self) -> str:
+        """V, unless the model has one of its own, such as a voltage."""
+        return "V*" if any(symbol.name == "V" for symbol in self.problem.plant.x + self.problem.plant.u) else "V"
+
     def __str__(self) -> str:
         """The formulas to six digits, without the terms that stay below a millionth of the largest."""
         low, high = self.diagnostics.domain.T[:, :, None]
@@ -258,7 +263,7 @@ class HjbSolution:
             actor = shown(actor, self._features(self.actor))
         value, policy = self.formulas(shown(self.weights, self._critic), actor)
         centre = dict(zip(self.problem.plant.x, self.setpoint.x.tolist(), strict=True))
-        lines = zip(["V", *self.problem.plant.u], [value, *policy], strict=True)
+        lines = zip([self.value_name, *self.problem.plant.u], [value, *policy], strict=True)
         return "\n".join(f"{name} = {readable(formula, centre)}" for name, formula in lines)
 
     def __repr__(self) -> str:

@@ -220,7 +220,8 @@ class Search:
             regression_residual=iteration.system.misfit(iteration.unknowns),
         )
         if values.min() < -_ZERO * values.max() or found.eigenvalues[0] < -_ZERO * found.eigenvalues[-1]:
-            return found, "the critic converged but is not positive; try Bias-PI with a larger gamma, or another degree"
+            remedy = "leave the degree out, so that each is tried, or use Bias-PI with a larger gamma"
+            return found, f"the critic converged but is not positive; {remedy}"
         if found.poles.real.max(initial=0.0) > _ZERO * flow.rates[1]:
             return found, f"the loop has a pole at {found.poles.real.max():.3g} and is not stable; try another degree"
         return found, ""

@@ -16,7 +16,7 @@ from feasym.solvers.hjb.flow import Flow
 from feasym.solvers.hjb.iteration import METHODS, Schedule
 from feasym.symbolic.basis import count_monomials
 from feasym.symbolic.errors import ModelError, choice, located, shorten, whole_number
-from feasym.symbolic.hjb import feedback, of_states
+from feasym.symbolic.hjb import bound_feedback, of_states
 from feasym.symbolic.plant import Plant
 from feasym.symbolic.problem import MAX_DEGREE, Bases, Problem
 
@@ -180,7 +180,7 @@ def _actor_for(critic: Features, plant: Plant) -> int:
 def _start(value: Any, plant: Plant) -> Any:
     if isinstance(value, str) and value.strip().casefold() in ("lqr", "zero"):
         return value.strip().casefold()
-    return tuple(feedback(value, plant))
+    return tuple(bound_feedback(value, plant))
 
 
 def _thresholds(value: Any, plant: Plant) -> tuple[float, float]:

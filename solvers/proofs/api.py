@@ -19,7 +19,7 @@ from feasym.solvers.proofs.results import AttractionRegion, CertifiedEFR, Certif
 from feasym.solvers.proofs.system import System
 from feasym.symbolic.errors import ModelError, SolverError, located, shorten, whole_number
 from feasym.symbolic.expressions import adopt
-from feasym.symbolic.hjb import feedback, greedy_policy, of_states
+from feasym.symbolic.hjb import bound_feedback, greedy_policy, of_states
 from feasym.symbolic.problem import Problem, require_problem
 
 BUDGET = 1_000_000
@@ -54,7 +54,7 @@ def certify(problem: Problem, result: Any, *, policy: Any = None, rate: Any = No
             f"cannot certify {shorten(repr(result))}; give a solution, a map, an expression or a relation."
         )
     with located("policy"):
-        given = None if policy is None else feedback(policy, plant)
+        given = None if policy is None else bound_feedback(policy, plant)
     with located("function"):
         is_value = not isinstance(result, list | tuple) and isinstance(adopt(result, plant.scope), sp.Expr)
         value = of_states(result, plant) if is_value else None

@@ -86,6 +86,19 @@ def test_the_explicit_law_is_the_controller(tmp_path, model, mpc):
     np.testing.assert_allclose(inputs, right, rtol=0, atol=1e-8)
 
 
+@pytest.mark.parametrize("seed", [0, 2, 6])
+def test_the_explicit_law_of_a_cost_without_the_inputs(tmp_path, seed):
+    random, (x, y, u, v) = np.random.default_rng(seed), sp.symbols("x y u v")
+    after = (np.eye(2, 4) + random.normal(0, [0.4, 0.4, 1, 1], (2, 4))).round(2) @ [x, y, u, v]
+    ranges = dict.fromkeys((x, y), (-3, 3)), dict.fromkeys((u, v), (-1, 1))
+    plant = fs.Plant(*ranges, dict(zip((x, y), after, strict=True)), kind="discrete")
+    problem = fs.Problem(plant, cost=x**2 + y**2, constraints=["-2.5 <= x <= 2.5", "-2.5 <= y <= 2.5"])
+    controller, states = fs.controller(problem, fs.MPC(3)), states_of(problem, 60, 2)
+    right, (status, inputs) = answers(controller, states), built(controller, tmp_path, "input")(states, outputs=2)
+    assert (status == np.isnan(right[:, 0])).all()
+    np.testing.assert_allclose(inputs, right, rtol=0, atol=1e-8)
+
+
 def test_the_explicit_law_keeps_the_tolerance_and_its_domain(tmp_path):
     controller = fs.controller(fs.load("braking"))
     law = built(controller, tmp_path, "input")

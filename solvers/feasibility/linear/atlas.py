@@ -182,6 +182,10 @@ class Atlas:
         G, W, one = sign * program.G, sign * program.W, np.eye(program.W.shape[1])[-1]
         try:
             law, y = on_active_rows((G / norms)[active], (W / norms)[active], self.solver.linear_term(broken) * one)
+            # An input with no cost makes its column of G huge. A step of refinement then restores the lost digits.
+            if np.abs(miss := (W - G @ law)[active]).max(initial=0.0) > EXACT / 100:
+                more = on_active_rows((G / norms)[active], miss / norms[active], np.zeros_like(law))
+                law, y = law + more[0], y + more[1]
         except np.linalg.LinAlgError:
             return None
         if len(self.regions) >= np.iinfo(np.int16).max or not np.abs(G @ law - W)[active].max(initial=0.0) < EXACT:

@@ -4,7 +4,7 @@ From one region, the program is solved just beyond each facet. Where what is fou
 the rest of the facet is crossed too. The feasible set is convex, so this reaches all of it.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.spatial import ConvexHull
@@ -21,6 +21,7 @@ from feasym.symbolic.errors import ModelError, SolverError
 MAX_REGIONS = 3000
 REACH = 10  # the law covers the window, enlarged this many times about its centre
 _STEPS = (1e-6, 1e-8, 1e-5, 1e-4)  # beyond a facet: the usual one, one for a thin neighbour, and two that pass it by
+_LEAPS = (1e-3, 1e-2, 1e-1)
 _TOUCHING = 1e-9
 _COVERED = 1e-7
 _MOST_PATCHES = 500
@@ -152,16 +153,25 @@ class _Explorer(Atlas):
 
     def _pieces_at(self, points: Floats) -> list[int | None]:
         found = self.solver.solve(np.vstack([points, np.ones(points.shape[1])]))
-        # A multiplier that is only round-off would give its region a facet that is only round-off.
+        # A multiplier that is only round-off would give its region a facet that is only round-off. But that of an
+        # input with no cost is as small, so all are kept where the region without them does not hold the point.
         sizes = found.multipliers * self.solver.norms
-        found.multipliers[(sizes < 1e-10 * sizes.max(0, initial=0.0)) & (found.status == Status.SOLVED)] = 0.0
-        indices: list[int | None] = []
-        for column, active in enumerate(_active_sets(found)):
-            decided, key = found.status[column] != Status.UNDECIDED, active.tobytes()
-            if decided and key not in self.known:
-                self.known[key] = self._add(found, column)
-            indices.append(self.known[key] if decided else None)
+        small = (sizes < 1e-10 * sizes.max(0, initial=0.0)) & (sizes > 0) & (found.status == Status.SOLVED)
+        pruned = replace(found, multipliers=np.where(small, 0.0, found.multipliers))
+        indices = [self._piece(pruned, column, active) for column, active in enumerate(_active_sets(pruned))]
+        for column in np.flatnonzero(small.any(0)).tolist():
+            index = indices[column]
+            if index is None or values(self.found[index][0], points[:, column]).max() > _TOUCHING:
+                whole = self._piece(found, column, _active_sets(found)[column])
+                indices[column] = index if whole is None else whole
         return indices
+
+    def _piece(self, found: Solutions, column: int, active: Ints) -> int | None:
+        if found.status[column] == Status.UNDECIDED:
+            return None
+        if (key := active.tobytes()) not in self.known:
+            self.known[key] = self._add(found, column)
+        return self.known[key]
 
     def _add(self, found: Solutions, column: int) -> int | None:
         if found.status[column] != Status.SOLVED:
@@ -170,7 +180,14 @@ class _Explorer(Atlas):
             self.found.append((-ray / (np.linalg.norm(ray[0, :-1]) or 1.0), None))
             return len(self.found) - 1
         index = self._build(found, column)
-        if index is None or (shape := self.walls.cut(self.regions[index].rows)).flat:
+        if index is None:
+            return None
+        rows = self.regions[index].rows  # those far beyond the walls would spoil the linear program
+        try:
+            shape = self.walls.cut(rows[values(rows, _corners(self.walls)).max(1) > 0])
+        except SolverError:  # a sliver between nearly parallel rows; `_cover` notices if it is needed
+            return None
+        if shape.flat:
             return None
         if len(self.shapes) == MAX_REGIONS:
             raise _too_many()
@@ -195,12 +212,14 @@ class _Explorer(Atlas):
         for corners in patches:  # the list grows meanwhile
             centre = corners.mean(1)
             other, gap = self._across(index, centre, row[:-1], None if across else guess)
-            if len(patches) > _MOST_PATCHES or (other is None and _width(corners) > _STEPS[-1]):
+            lost = other is None and _width(corners) > _STEPS[-1] and self._is_decided(centre + _STEPS[0] * row[:-1])
+            if len(patches) > _MOST_PATCHES or lost:
                 raise SolverError(
                     f"The explicit law is too ill-conditioned; weigh each input in the cost, {_OTHER_WAYS}."
                 )
             across.append(index if other is None else other)
-            if other is None:
+            if other is None:  # what lies past the gap may touch no other region
+                self._pieces_at(centre[:, None] + row[:-1, None] * _LEAPS)
                 continue
             self.entered_from.setdefault(other, index)
             limits, left = with_slack(self.found[other][0], _COVERED + 2 * gap), corners
@@ -208,6 +227,10 @@ class _Explorer(Atlas):
                 rest, left = _clipped(left, -limit), _clipped(left, limit)
                 patches += [rest] if rest.size and _width(rest) > _COVERED else []
         return across[0]
+
+    def _is_decided(self, point: Floats) -> bool:
+        """Where the controller has no answer, its law needs none."""
+        return bool(self.solver.solve(np.append(point, 1.0)[:, None]).status[0] != Status.UNDECIDED)
 
     def _across(self, index: int, point: Floats, normal: Floats, guess: int | None) -> tuple[int | None, float]:
         """The piece nearest to a point of a facet on its far side, and how far it is."""
