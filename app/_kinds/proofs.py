@@ -2,7 +2,7 @@
 
 from feasym._kinds import Kind
 
-_CERTIFICATES = ("ArrivalCertificate", "BarrierCertificate", "InnerCertificate", "LevelCertificate", "LossCertificate")
+_CERTIFICATES = tuple(f"{kind}Certificate" for kind in ("Arrival", "Barrier", "Hull", "Inner", "Level", "Loss"))
 
 KINDS = {
     "AttractionRegion": Kind("solvers.proofs.results:AttractionRegion", "_plot.proofs:draw_attraction"),

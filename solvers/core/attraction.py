@@ -1,13 +1,12 @@
 """Whether a slow run is falling into an attracting fixed point, judged by probing the closed loop around it."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from feasym.solvers.core.arrays import Floats, Mask
 from feasym.solvers.core.clearance import clear_of_curved_limits
-from feasym.solvers.core.controller import Memory, Status
+from feasym.solvers.core.controller import Memory
 from feasym.solvers.core.loop import ClosedLoop
+from feasym.solvers.core.probes import Probes
 from feasym.solvers.core.tolerance import TOLERANCE
 
 SLOW = 3e-3  # scaled motion in one step, below which a run is probed
@@ -17,37 +16,6 @@ _NEUTRAL = 1e-4  # a mode that changes by less than this share in a step neither
 _SETTLING = 8
 
 
-@dataclass(frozen=True)
-class _Probes:
-    """The loop near some runs. Offsets and motions are scaled, and shaped (run, probe, state)."""
-
-    loop: ClosedLoop
-    states: Floats
-    memory: Memory
-
-    def only(self, runs: Mask) -> "_Probes":
-        return _Probes(self.loop, self.states[:, runs], self.memory[:, runs])
-
-    def points(self, offsets: Floats) -> Floats:
-        return (self.states.T[:, None] + offsets * self.loop.model.scales.state).reshape(-1, len(self.states)).T.copy()
-
-    def motion(self, offsets: Floats) -> Floats:
-        """One step's motion, NaN where the loop fails."""
-        return self.step(self.points(offsets), np.repeat(self.memory, offsets.shape[1], 1))[0].T.reshape(offsets.shape)
-
-    def step(self, points: Floats, memory: Memory) -> tuple[Floats, Memory, Floats]:
-        """The motion, the memory and the inputs, a column a point.
-
-        A probe may lie past a constraint that the controller keeps: no run gets there, and one that rides it is close.
-        """
-        loop, x = self.loop, self.loop.model.wrapped(points)
-        action, (w, t) = loop.act(x, memory), loop.surroundings(x, 0)
-        holds = loop.model.excess(x, action.inputs, w, t) <= TOLERANCE
-        fine = (action.status == Status.SOLVED) & np.delete(holds, loop.kept, 0).all(0)
-        motion = (loop.step(x, action.inputs, w, t) - x) / loop.model.scales.state[:, None]
-        return np.where(fine, motion, np.nan), action.memory, action.inputs
-
-
 def attracted(loop: ClosedLoop, states: Floats, memory: Memory) -> tuple[Mask, Mask]:
     """Which runs have arrived at an attracting fixed point, and which are held in a neighbourhood of one.
 
@@ -55,7 +23,7 @@ def attracted(loop: ClosedLoop, states: Floats, memory: Memory) -> tuple[Mask, M
     of a polytope around its level set, and the limit itself, all keep the constraints and move inwards. Where the
     fixed points form a line or a surface, J is neutral along it, and the loop must come to rest on both sides.
     """
-    probes, (n, count) = _Probes(loop, states, memory), states.shape
+    probes, (n, count) = Probes(loop, states, memory), states.shape
     here, J, blocked = _linearised(probes)
     neutral = _neutral_part(J)
     J = J - J @ neutral
@@ -84,7 +52,7 @@ def attracted(loop: ClosedLoop, states: Floats, memory: Memory) -> tuple[Mask, M
     return arrived, held
 
 
-def _linearised(probes: _Probes) -> tuple[Floats, Floats, Mask]:
+def _linearised(probes: Probes) -> tuple[Floats, Floats, Mask]:
     """The motion at each run, the Jacobian, and whether a side was blocked. Where probes fail, J is unstable."""
     n, count = probes.states.shape
     nudges = _NUDGE * np.vstack([np.zeros(n), np.eye(n)])
@@ -109,7 +77,7 @@ def _neutral_part(J: Floats) -> Floats:
     return right @ np.linalg.solve(overlap, left) * apart[:, None, None]
 
 
-def _moves_inwards(probes: _Probes, limit: Floats, corners: Floats, P: Floats, neutral: Floats) -> Mask:
+def _moves_inwards(probes: Probes, limit: Floats, corners: Floats, P: Floats, neutral: Floats) -> Mask:
     """The last corner is the limit itself, which must all but stay."""
     points, shape = probes.points(limit[:, None] + corners), (*corners.shape[:2], -1)
     motion, _, inputs = probes.step(points, np.repeat(probes.memory, corners.shape[1], 1))
@@ -127,7 +95,7 @@ def _moves_inwards(probes: _Probes, limit: Floats, corners: Floats, P: Floats, n
     return held
 
 
-def _comes_to_rest(probes: _Probes, offset: Floats, to_limit: Floats) -> Mask:
+def _comes_to_rest(probes: Probes, offset: Floats, to_limit: Floats) -> Mask:
     """Whether removing the decaying modes leaves no motion at all. A slow drift would remain."""
     model, points, memory = probes.loop.model, probes.points(offset[:, None]), probes.memory
     resting, going = np.zeros(len(offset), bool), np.arange(len(offset))

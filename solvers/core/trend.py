@@ -1,5 +1,7 @@
 """When a run that nothing else has settled may be called a survivor."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from feasym.solvers.core.arrays import Floats, Mask
@@ -13,11 +15,14 @@ BLOCK = MINIMUM_STEPS // 8  # spans, and their last quarters, are whole numbers 
 _PEAK_SCATTER = 0.1
 
 
-def watch_trend(runs: Runs, model: Model, block: Floats, path: Floats, tick: int) -> None:
+def watch_trend(
+    runs: Runs, model: Model, block: Floats, path: Floats, tick: int, steady: Callable[[Mask], Mask] | None = None
+) -> None:
     """End the runs that no longer close on a constraint or break new ground, judged over spans of steps that double.
 
     A run closes if a row peaks higher than in the span before, or has only risen over the span's last quarter.
     `block` holds the rows as (row, step, run) for the latest steps, up to `tick`, and `path` some of their states.
+    `steady` tells which of some runs only drift along a line on which nothing changes.
     """
     excess = block[:, -1]
     if runs.trend is None or runs.ground is None:
@@ -46,6 +51,8 @@ def watch_trend(runs: Runs, model: Model, block: Floats, path: Floats, tick: int
             real = suspect | (rise > _PEAK_SCATTER * (peak - trough)) | (rise > 1.5 * earlier_rise)
             closing = ((real & (rise > TOLERANCE / 100)) | (excess - rise_start > TOLERANCE / 100)).any(0)
         earlier_rise[:] = np.where(real & (rise > 0), rise, np.inf)
+        if steady and (asked := roaming & ~closing & runs.open).any():
+            roaming[asked] = ~steady(asked)
         runs.end(~closing & ~roaming & (~suspect | (tick == STEP_BUDGET)), Fate.SURVIVED)
         if tick == STEP_BUDGET:
             runs.end(closing, Fate.STILL_CLOSING)

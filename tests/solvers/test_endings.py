@@ -53,6 +53,14 @@ def test_a_bend_far_down_the_road_is_reached():
     assert (fs.feasibility_map(problem, 0, grid=3).labels == Label.INITIAL).all()
 
 
+def test_a_slow_drift_is_endless_only_if_nothing_changes_along_its_way():
+    def label(bend):
+        problem = discrete({x: x + bend * sp.Max(y - 0.5, 0) + u, y: y + 1e-6}, ["abs(x) <= 1"])
+        return fs.feasibility_map(problem, 0, points=[[0, 0]]).labels[0]
+
+    assert (label(0), label(1e-3)) == (Label.ENDLESS, Label.UNKNOWN)
+
+
 def test_a_car_on_a_wide_circle_comes_back():
     region = fs.feasibility_map(fs.load("dubins"), 0.005, points=[[1.5, 0, 0]])
     assert region.lost_at[0] > 12_000

@@ -90,10 +90,8 @@ def test_outside_it_raises_or_applies_the_safest_input():
 
 def test_the_map_of_a_filtered_controller_is_the_largest_efr():
     problem = fs.load("braking")
-    # At the origin the margin makes the car creep backwards for ever, which a map leaves unknown.
-    points = fs.largest_efr(problem, grid=12).states.reshape(-1, 2)[1:]
-    region = fs.largest_efr(problem, points=points)
-    assert region.share(fs.feasibility_map(problem, fs.safety_filter(problem, region, "0"), points=points)) == 1
+    region = fs.largest_efr(problem, grid=12)
+    assert region.share(fs.feasibility_map(problem, fs.safety_filter(problem, region, "0"), grid=12)) == 1
 
 
 @pytest.mark.parametrize("step", [0.1, None])
