@@ -14,6 +14,7 @@ from numba.core import caching, compiler, serialize, types
 from numba.extending import intrinsic, is_jitted
 
 from feasym.codegen import cache
+from feasym.codegen.unbuilt import Unbuilt
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -36,11 +37,10 @@ def kernel(function: F) -> F:
 def inner(function: F) -> F:
     """`kernel` for a function that only compiled code calls, and whose sums may be taken in any order.
 
-    Its entry from Python would take longer to compile than it does.
+    It becomes machine code, and is cached, only as a part of its callers.
     """
-    dispatcher: Any = kernel(function)
-    dispatcher.targetoptions.update(no_cpython_wrapper=True, fastmath={"reassoc", "contract"})
-    return dispatcher
+    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "fastmath": {"reassoc", "contract"}}
+    return numba.njit(_nrt=False, error_model="numpy", pipeline_class=Unbuilt, **options)(function)
 
 
 def lean(function: F) -> F:

@@ -10,10 +10,11 @@ from pkgutil import resolve_name
 from typing import Any
 
 import llvmlite
+import llvmlite.binding as llvm
 import numpy as np
 
 from feasym.codegen import cache
-from feasym.codegen.llvm.engine import address_of, host
+from feasym.codegen.llvm.engine import address_of, host, target_machine
 
 _ENTRY = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p)
 
@@ -68,11 +69,12 @@ def _slots(values: Iterable[Any]) -> list[int]:
 
 def _compile(function: Callable[..., None], arguments: tuple[Any, ...], slots: int) -> str:
     """The function's optimised IR, with an `entry` that reads its arguments from a table."""
-    import llvmlite.binding as llvm
     import numba
 
-    options = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True, "error_model": "numpy"}
-    dispatcher = numba.njit(tuple(map(numba.typeof, arguments)), **options)(function)
+    from feasym.codegen.jit import inner
+
+    dispatcher: Any = inner(function)
+    dispatcher.compile(tuple(map(numba.typeof, arguments)))
     (compiled,) = dispatcher.overloads.values()
     source, name = compiled.library.get_llvm_str(), compiled.fndesc.mangled_name
     with llvm.create_context() as context, llvm.parse_assembly(source, context) as module:
@@ -84,8 +86,19 @@ def _compile(function: Callable[..., None], arguments: tuple[Any, ...], slots: i
         for i, kind in enumerate(kinds)
     )
     passed = ", ".join(f"{kind} %v{i}" for i, kind in enumerate(kinds))
-    return (
+    return _optimised(
         f"{source}\ndefine i32 @entry(ptr %table) {{\n  %result = alloca ptr\n  %error = alloca ptr\n{loads}"
         f'  %status = call i32 @"{name}"(ptr %result, ptr %error, {passed})\n'
         "  %failed = icmp sgt i32 %status, 0\n  %code = zext i1 %failed to i32\n  ret i32 %code\n}\n"
     )
+
+
+def _optimised(source: str) -> str:
+    """As one program. With all but `entry` private, the hundreds of arguments that a function never reads can go."""
+    with llvm.create_context() as context, llvm.parse_assembly(source, context) as module:
+        for function in module.functions:
+            if not function.is_declaration and function.name != "entry":
+                function.linkage = "internal"
+        passes = llvm.create_pass_builder(target_machine(3), llvm.create_pipeline_tuning_options(speed_level=3))
+        passes.getModulePassManager().run(module, passes)
+        return str(module)

@@ -35,9 +35,13 @@ def host() -> tuple[str, str, str]:
     return llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
 
 
-def _load(source: str, key: str) -> Any:
+def target_machine(effort: int) -> Any:
     triple, cpu, features = host()
-    machine = llvm.Target.from_triple(triple).create_target_machine(cpu, features, opt=1, jit=True)
+    return llvm.Target.from_triple(triple).create_target_machine(cpu, features, opt=effort, jit=True)
+
+
+def _load(source: str, key: str) -> Any:
+    triple, machine = host()[0], target_machine(1)
     if (code := cache.read(key)) is None:
         # The graph has no repeated or dead instruction, so the optimiser's passes would find nothing to do.
         with llvm.create_context() as context, llvm.parse_assembly(source, context) as module:
