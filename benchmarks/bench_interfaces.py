@@ -19,6 +19,7 @@ SCRIPTS = {
     "SymPy and cc": "sympy",
     "plain NumPy": "numpy",
     "pycaputo": "pycaputo",
+    "do-mpc": "do_mpc",
 }
 DRAWING = "import io, matplotlib.pyplot as p; p.imshow([[0, 1]]); p.savefig(io.BytesIO(), dpi=150)"
 SIZED = {"map": 2, "simulate": 2, "largest": 2, "solve": 2, "constrain": 2, "certify": 1, "export": 1, "report": 1}
@@ -73,8 +74,11 @@ def main(*models):
                 title = f"{job} {Path(model).stem}" + (", small", ", large")[size] * (sizes > 1)
                 try:
                     print("|", " | ".join([title, *measure(job, model, size, folder)]), "|", flush=True)
-                except subprocess.CalledProcessError:
-                    print(f"| {title} |{' |' * (len(HEADER) - 2)} refused |", flush=True)
+                except subprocess.CalledProcessError as error:
+                    if "--json" not in error.cmd:  # only the command may refuse
+                        raise
+                    print(f"| {job} {Path(model).stem} |{' |' * (len(HEADER) - 2)} refused |", flush=True)
+                    break
 
 
 if __name__ == "__main__":

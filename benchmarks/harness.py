@@ -23,7 +23,7 @@ def timed(job: Callable[[], Any], repeats: int = 1) -> tuple[float, Any]:
 def process(*arguments: str, **environment: str) -> str:
     """What a fresh Python process prints. It can import the benchmarks."""
     paths = os.pathsep.join(filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")]))
-    variables = os.environ | {"PYTHONPATH": paths} | environment
+    variables = os.environ | {"PYTHONPATH": paths, "PYTHONDONTWRITEBYTECODE": ""} | environment  # as when installed
     return subprocess.run(
         [sys.executable, *arguments], env=variables, check=True, stdout=subprocess.PIPE, text=True
     ).stdout

@@ -6,7 +6,6 @@ seconds that it takes to set up and to run, and its answer.
 
 import subprocess
 import tempfile
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +14,7 @@ from harness import timed
 
 import feasym as fs
 
-GRID, STEPS, DEGREE, RESOLUTION, RUNS, BUDGET = (21, 101), (50, 2000), (2, 6), (21, 101), (100, 2000), (10**4, 10**6)
+GRID, STEPS, DEGREE, RESOLUTION, RUNS = (21, 101), (50, 2000), (2, 6), (21, 101), (100, 2000)
 MOST_FOLLOWED = 40  # answers are compared on this many random nodes; a loop's time is scaled up from a batch
 
 
@@ -51,18 +50,10 @@ def map_job(problem, size, _):
 
 def map_peer(problem, size):
     nodes = fs.feasibility_map(problem, 0, grid=GRID[size], closed_loop=False).states.reshape(-1, len(problem.plant.x))
-    some = followed(len(nodes))
-
-    def by(solver, count):
-        building, loop = loop_of(problem, solver)
-        batch = np.random.default_rng(1).permutation(len(nodes))[:count]
-        seconds, (ifr, efr) = timed(lambda: loop.regions(nodes[batch]))[0], loop.regions(nodes[some])
-        return f"{solver} loop", building, seconds * len(nodes) / len(batch), f"{ifr.sum()}, {efr.sum()}"
-
-    try:
-        return by("daqp" if problem.plant.is_linear else "sqp", 1024)  # full batches, as on the whole grid
-    except RuntimeError:  # sqpmethod stops the whole batch at the first value that is not a number
-        return by("ipopt", 32)
+    (building, loop), some = loop_of(problem), followed(len(nodes))
+    batch = np.random.default_rng(1).permutation(len(nodes))[: 1024 if problem.plant.is_linear else 256]
+    seconds, (ifr, efr) = timed(lambda: loop.regions(nodes[batch]))[0], loop.regions(nodes[some])
+    return "CasADi loop", building, seconds * len(nodes) / len(batch), f"{ifr.sum()}, {efr.sum()}"
 
 
 def simulate_job(problem, size, _):
@@ -72,17 +63,31 @@ def simulate_job(problem, size, _):
 
 
 def simulate_peer(problem, size):
-    building, loop = loop_of(problem)
+    """The quick loop, or do-mpc if that loses the run."""
+    from solver_loop import do_mpc_controller
 
-    def run():
-        states, plan = [start_of(problem)[:, None]], np.clip(0.0, loop.low, loop.high)[:, None]
-        for _ in range(STEPS[size]):
-            plan = loop.solve(states[-1], plan)[0]
-            states.append(loop.step(states[-1], plan[: loop.width]).full())
+    building, loop = loop_of(problem)
+    plan = np.clip(0.0, loop.low, loop.high)[:, None]
+
+    def quick(state):
+        plan[:], solved = loop.solve(state, plan)
+        return plan[: loop.width] if solved[0] else np.nan
+
+    def run(control, steps):
+        states = [start_of(problem)[:, None]]
+        while len(states) <= steps and np.isfinite(states[-1]).all():
+            states.append(loop.step(states[-1], control(states[-1])).full())
         return states
 
-    seconds, states = timed(run)
-    return "CasADi loop", building, seconds, f"{states[10][0, 0]:.5g}"
+    seconds, states = timed(lambda: run(quick, STEPS[size]))
+    if np.isfinite(states[-1]).all():
+        return "CasADi loop", building, seconds, f"{states[10][0, 0]:.5g}"
+    building, mpc = timed(lambda: do_mpc_controller(problem))
+    mpc.u0 = problem.plant.bounds.mean(1)
+    mpc.x0 = start_of(problem)
+    mpc.set_initial_guess()
+    seconds, states = timed(lambda: run(mpc.make_step, STEPS[size]))
+    return "do-mpc", building, seconds, f"{states[10][0, 0]:.5g}"
 
 
 def largest_job(problem, size, _):
@@ -119,8 +124,7 @@ def constrain_job(problem, size, _):
 
 
 def constrain_peer(problem, _):
-    """What a policy saves: a long MPC solved from 100 states."""
-    problem = problem.replace(mpc=replace(problem.mpc, horizon=50))
+    """What a policy saves: the model's own MPC, solved from 100 states."""
     building, loop = loop_of(problem, "ipopt")
     states, idle = some_states(problem, 100).T, np.clip(0.0, loop.low, loop.high)[:, None]
     seconds, _ = timed(lambda: loop.solve(states, np.tile(idle, 100)))

@@ -67,10 +67,20 @@ class SolverLoop:
 
     def solve(self, x, plans):
         parts = [slice(start, start + BATCH) for start in range(0, x.shape[1], BATCH)]
-        found = [(self.many if x[:, k].shape[1] == BATCH else self.one)(plans[:, k], x[:, k]) for k in parts]
-        return np.hstack([plan.full() for plan, _ in found]), np.hstack(
-            [worst.full()[0] for _, worst in found]
-        ) <= SLACK
+        found = [self._batch(x[:, k], plans[:, k]) for k in parts]
+        return np.hstack([plan for plan, _ in found]), np.hstack([worst for _, worst in found]) <= SLACK
+
+    def _batch(self, x, plans):
+        try:
+            plans, worst = (self.many if x.shape[1] == BATCH else self.one)(plans, x)
+        except RuntimeError:  # sqpmethod gives up on the whole call at one value that is not a number
+            if x.shape[1] == 1:
+                return plans, [np.inf]
+            return [
+                np.hstack(part)
+                for part in zip(*(self._batch(x[:, [k]], plans[:, [k]]) for k in range(x.shape[1])), strict=True)
+            ]
+        return plans.full(), worst.full()[0]
 
     def regions(self, states, steps=200):
         """Which states are in the IFR, and which last `steps` steps or come to rest."""

@@ -99,6 +99,9 @@ def _optimised(source: str) -> str:
         for function in module.functions:
             if not function.is_declaration and function.name != "entry":
                 function.linkage = "internal"
-        passes = llvm.create_pass_builder(target_machine(3), llvm.create_pipeline_tuning_options(speed_level=3))
+        # The loops are so short that unrolling or vectorising them costs time, both here and when they run.
+        tuning = llvm.create_pipeline_tuning_options(speed_level=3)
+        tuning.loop_unrolling = tuning.loop_vectorization = False
+        passes = llvm.create_pass_builder(target_machine(3), tuning)
         passes.getModulePassManager().run(module, passes)
         return str(module)

@@ -121,7 +121,7 @@ class _Law:
         return action.inputs[:, 0].copy()
 
     def tentative(self, t: float, step: Floats, measured: Floats, params: object) -> Floats:
-        idle = np.clip(0.0, *self.loop.model.bounds.T)
+        idle = self.loop.model.idle
         try:
             action = self.action(int(step[0]), measured)
         except ModelError:  # a filter refuses other signals than its own, zeros among them

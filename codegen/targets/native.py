@@ -88,9 +88,7 @@ class Vectorised:
 
     def columns(self, *arguments: Floats) -> Floats:
         count = arguments[0].shape[1]
-        pairs = zip(arguments, self._sizes, strict=True)
-        arrays = [np.broadcast_to(np.asarray(given, float).T, (count, size)) for given, size in pairs]
-        return self._fill(count, count, arrays)
+        return self._fill(count, count, [np.asarray(given, float).T for given in arguments])
 
     def entry(self, sizes: Sequence[int | None], shape: tuple[int, ...]) -> Callable[..., Any]:
         """A built-in function for one point. It returns the class `np.ndarray` for any other arguments."""
@@ -108,13 +106,16 @@ class Vectorised:
         out = (aligned if size >= _LARGE else np.empty)(size).reshape(self._kernel.outputs, pitch)
         # A store that fills a whole cache line need not read it first. Narrower ones would leave lines half written.
         stream = size >= _LARGE and self._lanes.width == LINE and pitch % LINE == 0
-        threads = max(1, min(usable_cores(), count * self._work // _WORK_FOR_A_THREAD))
+        threads = min(usable_cores(), wanted) if (wanted := count * self._work // _WORK_FOR_A_THREAD) > 1 else 1
         # Several chunks a thread even out a late start.
         job = Job(0, count, (count // (threads * 16 * 64) + 1) * 64, out.ctypes.data, 8 * pitch, stream)
         table = array("q", [*self._kernel, *job])
-        for given in arrays:
-            start, (stride, step) = given.ctypes.data, given.strides
-            for index in range(given.shape[1]):
+        for given, size in zip(arrays, self._sizes, strict=True):
+            if given.shape not in ((count, size), (1, size), (size,)):
+                raise ValueError(f"an argument has the shape {given.shape}, not {(count, size)}")
+            start, step = given.ctypes.data if size else 0, given.strides[-1]
+            stride = given.strides[0] if given.shape == (count, size) else 0  # else all points share it
+            for index in range(size):
                 table.extend((start + index * step, stride))
 
         def work(*_: object) -> None:  # its arguments stay alive, even if the caller is interrupted

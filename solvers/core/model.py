@@ -21,6 +21,7 @@ from feasym.symbolic.rows import Limit, limits
 from feasym.symbolic.sampling import advance, hold_matrix
 
 Kernel = Callable[..., Floats]
+_LONGEST_STEP = 4000  # instructions; a longer step is quicker to compile as one substep
 
 
 @lru_cache(maxsize=16)
@@ -38,6 +39,7 @@ class Model:
         self.t = ca.SX.sym("t")
         self.values = np.array([float(value) for value in plant.values.values()])
         self.nominal, self.window, self.bounds = plant.nominal, plant.window, plant.bounds
+        self.idle = np.clip(0.0, *self.bounds.T)  # the allowed input nearest zero
         self.limits = limits(plant, problem.constraints)
         self.on_state = np.array([not limit.has_input for limit in self.limits], bool)
         self.periodic = [index for index, state in enumerate(plant.states) if state.periodic]
@@ -75,9 +77,9 @@ class Model:
         Rows of w past the disturbances are the values of the signals.
         """
         target = import_module(f"feasym.codegen.targets.{'native' if compiled else 'numpy'}")
-        evaluate, idle = target.column_kernel(self.function(output)), np.clip(0.0, *self.bounds.T)
+        evaluate = target.column_kernel(self.function(output))
 
-        def kernel(x: Floats, u: Floats = idle, w: Floats = self.nominal, t: float | Floats = 0.0) -> Floats:
+        def kernel(x: Floats, u: Floats = self.idle, w: Floats = self.nominal, t: float | Floats = 0.0) -> Floats:
             values = self.values
             if len(w) > (count := len(self.nominal)):
                 values = np.concatenate([np.multiply.outer(values[: count - len(w)], np.ones(w.shape[1:])), w[count:]])
@@ -119,7 +121,7 @@ class Model:
             return "discrete", 1
         if plant.method == "exact" or (plant.method is None and plant.samples_exactly):
             return "exact", 1
-        jacobian, idle, m = ca.jacobian(self.f, self.x), np.clip(0.0, *self.bounds.T), len(self.bounds)
+        jacobian, idle, m = ca.jacobian(self.f, self.x), self.idle, len(self.bounds)
         if plant.method is not None:
             substeps = 1 if plant.substeps is None else int(plant.number(plant.substeps))
             require_stable(plant.method, substeps, self.at(self.window.mean(1), idle, jacobian)[0], self.dt)
@@ -157,7 +159,7 @@ class Model:
             return f(x, self.u, self.w, self.p, t)
 
         if method == "exact":
-            (jacobian,) = self.at(self.window[:, 0], np.clip(0.0, *self.bounds.T), ca.jacobian(self.f, self.x))
+            (jacobian,) = self.at(self.window[:, 0], self.idle, ca.jacobian(self.f, self.x))
             return state + ca.mtimes(
                 ca.sparsify(ca.DM(hold_matrix(jacobian, share * self.dt))), derivative(self.t, state)
             )
@@ -179,7 +181,10 @@ class Model:
 
     @cached_property
     def step(self) -> Kernel:
-        once, substeps, dt = self.kernel(self.substep, compiled=not self.plant.is_linear), self.sampling[1], self.dt
+        substeps, dt, compiled = self.sampling[1], self.dt, not self.plant.is_linear
+        if substeps * self.function(self.substep).n_instructions() <= _LONGEST_STEP:
+            return self.kernel(self.next_state, compiled=compiled)
+        once = self.kernel(self.substep, compiled=compiled)
 
         def step(x: Floats, u: Floats, w: Floats = self.nominal, t: float | Floats = 0.0) -> Floats:
             for index in range(substeps):
@@ -213,9 +218,8 @@ class Model:
 
     @cached_property
     def scales(self) -> Scales:
-        centre, idle = self.window.mean(1), np.clip(0.0, *self.bounds.T)
         moved = self.f if self.plant.dt is None or self.plant.kind == "caputo" else self.next_state
-        a, b = self.at(centre, idle, ca.jacobian(moved, self.x), ca.jacobian(moved, self.u))
+        a, b = self.at(self.window.mean(1), self.idle, ca.jacobian(moved, self.x), ca.jacobian(moved, self.u))
         return Scales.of(self.window, self.bounds, a, b)
 
     @cached_property

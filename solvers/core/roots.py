@@ -17,7 +17,7 @@ _STARTS, _ITERATIONS = 200, 200
 
 def searched_ranges(model: Model) -> Floats:
     """One row (low, high) for each state, and then each input."""
-    idle = np.clip(0.0, *model.bounds.T)[:, None]
+    idle = model.idle[:, None]
     return np.vstack([model.window, np.where(np.isfinite(model.bounds), model.bounds, idle + np.array([-1.0, 1.0]))])
 
 

@@ -1,7 +1,8 @@
 """Closed-loop runs, recorded step by step."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from operator import attrgetter
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from feasym.symbolic.problem import Problem
 
 MAX_RECORDED = 200_000_000
 _CONTINUOUS_SAMPLES = 1001
+_JUDGED_AT_ONCE = 4096
 _DIVERGED = 1e9  # in windows
 
 
@@ -86,31 +88,60 @@ def run_sampled(loop: ClosedLoop, starts: Floats, duration: float) -> Record:
     x = model.wrapped(starts)
     record = Record.blank(np.arange(steps + 1, dtype=float) * model.dt, x, (steps, len(model.bounds)))
     alive, memory = np.arange(x.shape[1]), loop.controller.start(x.shape[1])
-
-    def note_violations(excess: Floats, step: int) -> None:
-        record.violated_at[alive[(excess > TOLERANCE).any(0) & (record.violated_at[alive] < 0)]] = step
-
-    for step in range(steps + 1):
+    taken: list[_Step] = []
+    for step in range(steps):
         w, t = loop.surroundings(x, step)
-        note_violations(model.excess(x, w=w, t=t)[model.on_state], step)
-        if step == steps:
-            break
         loop.look_ahead(record.t[step])
         action = loop.act(x, memory)
-        going = action.status == Status.SOLVED
-        if not model.on_state.all():
-            note_violations(model.excess(x, action.inputs, w, t) * going, step)
-        after = loop.advance(x, action.inputs, w, t)
-        status = np.where(going & ~np.isfinite(after).all(0), Status.NOT_FINITE, action.status)
-        going = status == Status.SOLVED
-        record.status[alive], record.stopped_at[alive[~going]] = status, step
-        record.clipped[alive] |= going & action.clipped
-        record.cost[alive] += np.where(going, model.stage(x, action.inputs, w, t)[0], 0.0)
-        alive, x, memory = alive[going], after[:, going], action.memory[:, going]
-        record.x[alive, step + 1], record.u[alive, step] = x.T, action.inputs.T[going]
+        after, memory = loop.advance(x, action.inputs, w, t), action.memory
+        taken.append(_Step(step, alive, x, action, w, after))
+        if action.status.any() or not np.isfinite(after).all():
+            going = (action.status == Status.SOLVED) & np.isfinite(after).all(0)
+            alive, after, memory = alive[going], after[:, going], memory[:, going]
+        x = after
         if not len(alive):
             break
+        if len(taken) * len(alive) >= _JUDGED_AT_ONCE:
+            _enter(loop, record, taken)
+            taken = []
+    _enter(loop, record, taken)
+    broken = (model.excess(x, model.idle, *loop.surroundings(x, steps))[model.on_state] > TOLERANCE).any(0)
+    record.violated_at[alive[broken & (record.violated_at[alive] < 0)]] = steps
     return record
+
+
+class _Step(NamedTuple):
+    number: int
+    runs: Ints
+    x: Floats
+    action: Action
+    w: Floats
+    after: Floats
+
+
+def _enter(loop: ClosedLoop, record: Record, taken: list[_Step]) -> None:
+    """Judge and record many steps at once: for one run, that costs as much as the controller does."""
+    if not taken:
+        return
+    model, counts = loop.model, [len(each.runs) for each in taken]
+    step = np.repeat([each.number for each in taken], counts)
+    runs, x, u, status, after = (
+        np.concatenate([part(each) for each in taken], -1)
+        for part in map(attrgetter, ("runs", "x", "action.inputs", "action.status", "after"))
+    )
+    w = taken[0].w if taken[0].w.ndim == 1 else np.hstack([each.w for each in taken])
+    clipped = np.concatenate([each.action.clipped | np.zeros(len(each.runs), bool) for each in taken])
+    solved, t = status == Status.SOLVED, step * model.dt
+    going = solved & np.isfinite(after).all(0)
+    broken = ((model.excess(x, u, w, t) > TOLERANCE) & (model.on_state[:, None] | solved)).any(0)
+    broken &= record.violated_at[runs] < 0
+    first_broken, first = np.unique(runs[broken], return_index=True)
+    record.violated_at[first_broken] = step[broken][first]
+    record.status[runs[~going]] = np.where(solved, Status.NOT_FINITE, status)[~going]
+    record.stopped_at[runs[~going]] = step[~going]
+    record.clipped[runs[going & clipped]] = True
+    np.add.at(record.cost, runs[going], model.stage(x, u, w, t)[0, going])
+    record.x[runs[going], step[going] + 1], record.u[runs[going], step[going]] = after.T[going], u.T[going]
 
 
 def first_between(loop: ClosedLoop, record: Record) -> Ints:
