@@ -31,7 +31,7 @@ bench: $(VENV)/bench.installed
 	$(BIN)/python benchmarks/run.py
 
 clean:
-	rm -rf $(VENV) $(VENV)-oldest build site *.egg-info
+	rm -rf $(VENV) $(VENV)-oldest build *.egg-info
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -100,11 +100,8 @@ class Plant:
         check_order(self.order, self.kind, self.number)
         check_step(self.step, self.number)
         check_substeps(self.substeps, self.method, self.number)
-        if self.method == "exact" and self.dynamics and not self.samples_exactly:
-            raise ModelError(
-                '[time] method: "exact" needs linear dynamics, in which no signal multiplies a state; '
-                "remove the key for accurate RK4 sampling."
-            )
+        if self.method == "exact" and self.dynamics and not self.is_linear:
+            raise ModelError('[time] method: "exact" needs linear dynamics; remove the key for accurate RK4 sampling.')
         if self.held and (self.kind == "caputo" or self.dt is None):
             raise ModelError("[time]: a rate limit or prev() needs a discrete plant, or a continuous one with a step.")
 

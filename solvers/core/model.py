@@ -119,10 +119,10 @@ class Model:
             raise ModelError("[time] kind: a Caputo plant remembers its past, and this job needs one with no memory.")
         if plant.kind == "discrete":
             return "discrete", 1
-        if plant.method == "exact" or (plant.method is None and plant.samples_exactly):
+        if plant.method in (None, "exact") and plant.samples_exactly:
             return "exact", 1
         jacobian, idle, m = ca.jacobian(self.f, self.x), self.idle, len(self.bounds)
-        if plant.method is not None:
+        if plant.method in ("euler", "rk4"):
             substeps = 1 if plant.substeps is None else int(plant.number(plant.substeps))
             require_stable(plant.method, substeps, self.at(self.window.mean(1), idle, jacobian)[0], self.dt)
             return plant.method, substeps

@@ -100,11 +100,9 @@ def test_a_signal_may_multiply_a_state():
     def plant(**time):
         return fs.Plant({"x": (-1, 1)}, {"u": (-1, 1)}, {"x": "-s*x + u"}, signals={"s": (0, 20)}, step=0.5, **time)
 
-    for rate in (2, 20):
-        run = fs.simulate(fs.Problem(plant()), 0, [1], 0.5, signals={"s": rate})
+    for rate, method in ((2, None), (20, None), (2, "exact")):
+        run = fs.simulate(fs.Problem(plant(method=method)), 0, [1], 0.5, signals={"s": rate})
         assert run.x[-1, 0] == pytest.approx(np.exp(-rate / 2), abs=1e-6)
-    with pytest.raises(fs.ModelError, match="no signal multiplies a state"):
-        plant(method="exact")
 
 
 @pytest.mark.parametrize(("method", "last_stable"), [("euler", 20), ("rk4", 27.8)])

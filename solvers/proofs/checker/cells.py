@@ -70,9 +70,12 @@ class Motion:
         self.method, self.substeps = sampling
         allowed = {"discrete": ["discrete"], "caputo": []}.get(plant.kind) or ["continuous"] * (plant.kind != "caputo")
         if plant.kind == "continuous" and plant.dt is not None:
-            allowed.append(plant.method or ("exact" if plant.is_linear else "rk4"))
+            stated_method = [plant.method] if plant.method in ("euler", "rk4") else []
+            allowed += stated_method or ["exact"] * plant.is_linear + ["rk4"] * (not plant.samples_exactly)
         stated = (
-            plant.method is None or self.method == "continuous" or self.substeps == plant.number(plant.substeps or 1)
+            plant.method in (None, "exact")
+            or self.method == "continuous"
+            or self.substeps == plant.number(plant.substeps or 1)
         )
         require(self.method in allowed and stated, "it samples the plant otherwise than the model does")
         require(self.method == "continuous" or self.substeps >= 1, "its step has no substeps")
