@@ -47,7 +47,7 @@ def _briefly(value: Any) -> str:
 
 
 def _show(subject: Any) -> None:
-    from feasym._summaries import summary, typeset
+    from feasym._summaries.displayed import summary, typeset
 
     _publish({"text/plain": summary(subject)})
     if formulas := typeset(subject):

@@ -54,8 +54,8 @@ def affine_split(plant: Plant) -> tuple[sp.Matrix, sp.Matrix]:
     for state, rate, row in zip(plant.x, rates, gains, strict=True):
         if symbols_in(*row) & set(plant.u) or _jumps(rate, plant.u):
             raise ModelError(
-                f"[dynamics] {state}: it is not affine in the inputs, so the greedy policy has no formula; "
-                "make the input a state and its rate the new input."
+                f"[dynamics] {state}: it is not affine in the inputs, but the HJB methods need f(x) + g(x) u, to solve "
+                "a model or to learn from its log; make the input a state and its rate the new input."
             )
     idle = dict.fromkeys(plant.u, sp.S.Zero)
     return sp.Matrix([substitute(rate, idle) for rate in rates]), sp.Matrix(gains)

@@ -27,12 +27,13 @@ _TOML = (
 )
 _EXPRESSION = (
     (r"^\s*$", "give a number or a formula"),
+    (r"^[\w`'/()\[\] ]+=(?![=<>])(?!.*\belse\b)", "give only the right side, or in a constraint write <=, >= or =="),
     (r"(?<![<>=!])=(?!=)", "compare with <=, >= or =="),
     (r"&|\|\||\b(AND|OR|And|Or)\b|[<>≤≥].*,.*[<>≤≥]", 'join relations with "and" or "or"'),
     (r"\|", "write |x| as abs(x)"),
     (r"√", "write √x as sqrt(x)"),
     (r"°", "give angles in radians, such as 30*pi/180"),
-    (r"\b(np|numpy|math|sp|sympy)\.", "name functions without a module, such as sin(x)"),
+    (r"\b(np|numpy|math|sp|sympy)\.|\b[A-Za-z]+\.[A-Za-z]\w*\(", "name functions without a module, such as sin(x)"),
     (r"[^\d\s]\s*\.[*/^]", "write *, / and ^ without a point"),
     (r"\d,\d", "write decimals with a point, such as 0.5"),
 )

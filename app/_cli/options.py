@@ -29,6 +29,10 @@ Out = Annotated[Path, typer.Option(metavar="FOLDER", help="Where to write the fi
 Format = Annotated[str, typer.Option("--format", metavar="png|svg|pdf", help="The picture's format.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the summary as one JSON object.")]
 Csv = Annotated[bool, typer.Option("--csv", help="Write a CSV table too.")]
+Certify = Annotated[bool, typer.Option("--certify", help="Prove what interval arithmetic can, with a certificate.")]
+Seed = Annotated[int, typer.Option(metavar="N", help="The seed of whatever is drawn at random.")]
+Resolution = Annotated[str | None, text_option("N[,N...]", "Nodes for each state of a nonlinear plant's margin.")]
+Explain = Annotated[list[str] | None, text_option("X1,X2,...", "Say why this state has its label.")]
 GridCounts = Annotated[str | None, text_option("N[,N...]", "Nodes for each free state.  [default: 101]", "--grid")]
 At = Annotated[list[str] | None, text_option("STATE=VALUE", "Fix a state, for a slice, or set a signal.", "--at")]
 
@@ -93,6 +97,13 @@ def numbers(text: str, problem: "Problem", option: str) -> list[float]:
 def state(text: str, problem: "Problem", option: str) -> Any:
     """`1,2` or `d=1,v=2`."""
     return assignments([text], option) if "=" in text else numbers(text, problem, option)
+
+
+def whole_states(texts: list[str] | None, problem: "Problem", fixed: Any, option: str) -> list[Any]:
+    """Each may leave out the states that a slice fixes."""
+    from feasym.solvers.feasibility.explain import whole_state
+
+    return [whole_state(problem.plant, fixed, state(text, problem, option)) for text in texts or ()]
 
 
 def grid_counts(text: str, problem: "Problem") -> Any:

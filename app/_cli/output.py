@@ -25,15 +25,12 @@ def file_stem(model: str, job: str, **options: Any) -> str:
     return name if name == full else f"{name}_{hashlib.sha256(full.encode()).hexdigest()[:6]}"
 
 
-def table(rows: Sequence[Sequence[str]]) -> list[str]:
-    """Columns that line up: the first to the left, the others to the right."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return [
-        "   ".join(
-            [row[0].ljust(widths[0]), *(cell.rjust(width) for cell, width in zip(row[1:], widths[1:], strict=True))]
-        )
-        for row in rows
-    ]
+def saved(result: Any, stem: Path, picture: str, csv: bool = False, **plot_options: Any) -> list[Path]:
+    """Write the picture and the archive, and the table if it is wanted."""
+    from feasym._saving import save
+
+    drawn = save(result, f"{stem}.{picture}", **plot_options)
+    return [drawn, *(save(result, f"{stem}.{suffix}") for suffix in ["npz", "csv"][: 1 + csv])]
 
 
 def report(as_json: bool, lines: Sequence[str], facts: dict[str, Any], files: Sequence[Path] = ()) -> None:

@@ -36,6 +36,11 @@ def export(subject: Any, folder: str | Path, *, target: str | None = None) -> li
     return [Path(folder, name) for name in contents]
 
 
+def verdict(folder: Path) -> list[str]:
+    """The opening lines of an export's verification report."""
+    return (folder / "verification.txt").read_text(encoding="utf-8").partition("\n\n")[0].splitlines()
+
+
 def _contents(subject: Any, target: str | None) -> Mapping[str, str | bytes]:
     if isinstance(subject, Plant | Problem):
         return _formula_files(Problem(subject) if isinstance(subject, Plant) else subject, None, target or "numpy")
@@ -67,7 +72,7 @@ def _formula_files(problem: Problem, more: Mapping[str, Any] | None, target: str
     prefix = f"{stem}_" if target == "c" else ""
     wanted = list(of_problem(problem, prefix) if more is None else of_result(problem, more, prefix))
     routines = [specification.routine for specification in wanted]
-    verdict = "Every function is verified against high-precision values."
+    opening = "Every function is verified against high-precision values."
     if target == "c":
         header = (f"{stem}.h", files.header(stem, title, routines))
         texts = dict([header, (f"{stem}.c", c.source(routines, title, header[0]))])
@@ -75,7 +80,7 @@ def _formula_files(problem: Problem, more: Mapping[str, Any] | None, target: str
             checked, loaded = target, c.load(texts[f"{stem}.c"], routines, header)
         else:
             checked, loaded = "numpy", numpy.load(numpy.source(routines, title, readable=True), routines)
-            verdict = f"{NOT_COMPILED}\nThe instructions that the C is printed from are verified, run with NumPy."
+            opening = f"{NOT_COMPILED}\nThe instructions that the C is printed from are verified, run with NumPy."
     elif target == "numpy":
         texts = {f"{stem}.py": numpy.source(routines, title, readable=True)}
         checked, loaded = target, numpy.load(texts[f"{stem}.py"], routines)
@@ -83,7 +88,7 @@ def _formula_files(problem: Problem, more: Mapping[str, Any] | None, target: str
         texts = {f"{stem}.py": casadi.source(routines, title)}
         checked, loaded = target, [*casadi.load(texts[f"{stem}.py"], routines)]
     reports = [Verifier(s).check(rows, checked) for s, rows in zip(wanted, loaded, strict=True)]
-    texts["verification.txt"] = "\n\n".join([verdict, *(report.text() for report in reports)]) + "\n"
+    texts["verification.txt"] = "\n\n".join([opening, *(report.text() for report in reports)]) + "\n"
     test = files.c_test if target == "c" else files.python_test
     texts["selftest.c" if target == "c" else "selftest.py"] = test(stem, wanted, reports)
     return texts

@@ -6,7 +6,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from feasym._files import atomic
+from feasym._files import atomic, require_writable
 from feasym._progress import progress
 from feasym._report import jobs as work
 from feasym._report.choice import TITLES, is_slow, job_names, obstacle
@@ -73,14 +73,16 @@ def write(request: Request, path: Path, jobs: Jobs, skip: Jobs) -> dict[str, Sec
             return Section(f"Left out, as it is slow with so many states; --jobs {job} runs it.", status="skipped")
         return _JOBS[job](study)
 
-    # The file is opened first, so that a place that cannot be written is refused before the work.
-    with atomic(path) as file, progress("Reporting", len(_JOBS)) as advance:
+    require_writable(path)
+    with progress("Reporting", len(_JOBS)) as advance:
         found = {"model": _contained(partial(model_section, request.problem))}
         for job in _JOBS:
             found[job] = _contained(partial(run, job))
             advance(1)
-        sections = {key: found[key] for key in ("model", *TITLES)}
-        file.write(render(request.problem, sections).encode())
+    sections = {key: found[key] for key in ("model", *TITLES)}
+    page = render(request.problem, sections)
+    with atomic(path) as file:
+        file.write(page.encode())
     return sections
 
 

@@ -8,20 +8,19 @@ from typing import Any
 
 import sympy as sp
 
-from feasym._cli.map_summary import extent
 from feasym._report.equations import equations
 from feasym._report.explorer import Explorer
 from feasym._report.mathml import formula
 from feasym._report.request import Request
 from feasym._report.runs import Runs, runs_of
 from feasym._report.sections import Picture, Section, Table, share
+from feasym._summaries.maps import extent
 from feasym.solvers.core.grid import Grid
 from feasym.solvers.feasibility.mapping import solve_map
 from feasym.solvers.feasibility.result import FeasibilityMap, Label
 from feasym.solvers.feasibility.setup import Setup
 
 _REFINING_SECONDS = 15.0
-_MOST_FACETS = 20
 _LABELS = {
     Label.ENDLESS: "safe for ever",
     Label.INITIAL: "feasible now, lost later",
@@ -98,6 +97,7 @@ def controller_map(study: Study) -> Section:
 
 
 def largest(study: Study) -> Section:
+    from feasym._summaries.largest import facets
     from feasym.solvers.feasibility.largest.api import largest_efr, usual_resolution
 
     problem, grid = study.request.problem, study.request.grids[-1]
@@ -109,55 +109,46 @@ def largest(study: Study) -> Section:
     parts = [meaning, *study.shown("largest", region)]
     if (polytope := region.polytope) is not None and not polytope.empty:
         title = f"{'The exact polytope' if polytope.exact else 'An invariant inner bound'}: {len(polytope.b)} facets"
-        facets = zip(polytope.A, polytope.b, strict=True) if len(polytope.b) <= _MOST_FACETS else ()
-        parts.append(Table(title, (), [_facet(*facet, polytope.scale, problem.plant.x) for facet in facets], "facets"))
+        parts.append(Table(title, (), [_facet(*facet, problem.plant.x) for facet in facets(polytope)], "facets"))
     return Section(headline, parts)
 
 
 def constrained(study: Study) -> Section:
+    from feasym._summaries.constrained import iterates
     from feasym.solvers.constrained.api import solve_constrained
 
     request = study.request
     solution = solve_constrained(request.problem, grid=request.grids[-1].shape, at=request.at)
-    history, region = solution.history, solution.region
-    study.results["constrained"] = region
-    story = f"The {solution.name} took {len(history.cost)} iterates. Its mean cost is {history.cost[-1]:.6g}."
+    study.results["constrained"] = region = solution.region
+    story = iterates(solution)
     picture = Picture.of(solution, "The policy, its value and its iterates")
     parts = [f"{story} Use it only in its region.", *study.shown("constrained", region, **study.outline()), picture]
     return Section(f"{_safe(region)}{study.reach(region)}", parts)
 
 
 def hjb(study: Study) -> Section:
+    from feasym._summaries.hjb import convergence, performance
     from feasym.solvers.hjb.api import solve_hjb
 
     problem = study.request.problem
     study.results["hjb"] = solution = solve_hjb(problem)
-    found = solution.diagnostics
-    assert found.runs is not None
-    headline = f"{found.runs.settled.sum()} of {len(found.runs.costs)} test runs reach the setpoint"
-    story = "No degree did better than LQR on the test runs, so this is LQR."
-    if solution.method != "lqr":
-        story = f"This is the {solution.name}. It {found.stop_reason} in {found.solves} solves."
-        story += f" The relative HJB residual is {found.hjb_residual:.2g}."
-        headline += f", at {found.cost_over_lqr:.1%} of LQR's cost" * (found.cost_over_lqr >= 0)
+    story = f"This is {'LQR' if solution.method == 'lqr' else f'the {solution.name}'}. {convergence(solution)}"
     formulas = [*zip(problem.plant.u, solution.policy, strict=True), (sp.Symbol(solution.value_name), solution.value)]
     parts: list[Any] = [story, Picture.of(solution, "The value, the policy, its convergence and its test runs")]
     parts.append(equations("The policy and its value, to six digits", formulas))
-    return Section(f"{headline}.", parts)
+    return Section(performance(solution), parts)
 
 
 def consensus(study: Study) -> Section:
+    from feasym._summaries.consensus import COLUMNS, rows
     from feasym.solvers.consensus.api import solve_consensus
 
     solution = solve_consensus(study.request.problem)
-    runs: dict[str, Any] = {solution.method: solution.trajectory, "best common gain": solution.best_gain}
-    rows = [
-        (name, f"{run.cost:.6g}", "never" if (at := run.consensus_time) is None else f"{at:.4g}", f"{run.events:,}")
-        for name, run in (runs | {"no control": solution.uncontrolled}).items()
-    ]
-    _, cost, when, events = rows[0]
+    runs = rows(solution, baselines=True)
+    when, events = runs[0][2:]
+    cost = f"{solution.trajectory.cost:.6g}"
     agreement = "do not reach consensus" if solution.consensus_time is None else f"agree with the leader at t = {when}"
-    table = Table("", ("control", "cost", "consensus at", "events"), rows, "counts")
+    table = Table("", COLUMNS, runs, "counts")
     picture = Picture.of(solution, "The agents' states, errors, inputs and events")
     return Section(f"The followers {agreement}, at a cost of {cost}, with {events} events.", [table, picture])
 
@@ -196,10 +187,8 @@ def _counts(region: FeasibilityMap) -> Table:
     return Table(extent(region), ("label", "nodes", "share", "proven", "only observed"), rows, "counts")
 
 
-def _facet(normal: Any, limit: float, scale: Any, states: tuple[sp.Symbol, ...]) -> tuple[str, ...]:
-    used = abs(normal * scale) > 1e-9
-    unit = abs(normal[used][0])
-    *weights, bound = (sp.Rational(f"{value / unit:.6g}") for value in (*normal * used, limit * (abs(limit) > 1e-12)))
+def _facet(normal: Any, limit: float, states: tuple[sp.Symbol, ...]) -> tuple[str, ...]:
+    *weights, bound = (sp.Rational(f"{value:.6g}") for value in (*normal, limit))
     return formula(sp.Add(*(weight * x for weight, x in zip(weights, states, strict=True)))), "≤", formula(bound)
 
 

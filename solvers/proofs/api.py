@@ -72,7 +72,7 @@ def check(result: Any) -> int:
     from feasym.solvers.proofs.checker.check import check_certificate
 
     if not getattr(result, "certificates", ()):
-        raise ModelError(f"{shorten(repr(result))} holds no certificate; give a proof that certify has made.")
+        raise ModelError(f"this {type(result).__name__} holds no certificate; give a proof that certify has made.")
     if isinstance(result, CertifiedMap | CertifiedEFR) and not agrees(result):
         raise SolverError("The certificate is rejected: it does not give this map's labels.")
     return sum(map(check_certificate, result.certificates))

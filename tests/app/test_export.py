@@ -145,6 +145,13 @@ def test_a_parameter_that_keeps_an_exactly_sampled_plant_linear_is_built_in(tmp_
     assert module["step"]([1, 0], [0]) == pytest.approx(lowered(problem).step(np.eye(2, 1), np.zeros((1, 1)))[:, 0])
 
 
+def test_constrain_says_that_its_c_was_not_compiled(feasym, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.delenv("CC", raising=False)
+    done = feasym("constrain", "double_integrator", "--grid", "9", "--resolution", "15", "--export")
+    assert (done.returncode, "The C was not compiled" in done.stdout) == (0, True)
+
+
 def test_c_is_written_without_a_compiler_and_says_so(tmp_path, monkeypatch):
     problem = fs.load("braking")
     region = fs.largest_efr(problem, grid=3)

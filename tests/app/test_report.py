@@ -18,7 +18,7 @@ from feasym._report.choice import is_slow
 from feasym._report.equations import model_section
 from feasym._report.mathml import formula
 from feasym._report.request import Request
-from feasym._report.sections import share
+from feasym._report.sections import Section, share
 from feasym.symbolic.latex import math
 
 x, y = sp.symbols("x y")
@@ -116,6 +116,30 @@ def test_the_command_sums_up_each_job_and_a_failure_loses_no_other(feasym, monke
     region = fs.feasibility_map(fs.load("braking", a_brake=-8), fs.MPC(3), grid=11)
     assert f"from {region.efr.mean():.1%} of the nodes" in said["jobs"]["map"]["summary"]
     assert "Failed: It &lt;diverged&gt;." in Path(*said["files"]).read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("double_integrator", {"code", "map", "largest", "constrained", "proofs"}),
+        ("vamvoudakis_lewis", {"code", "hjb", "proofs"}),
+        ("triggered_consensus", {"code", "consensus"}),
+    ],
+)
+def test_no_job_of_a_default_report_fails(feasym, name, expected):
+    """A job's exception becomes a line of the page, so only its status shows it. Together these run every job."""
+    said = json.loads(feasym("report", name, "--grid", "9", "--json").stdout)["jobs"]
+    assert [each["summary"] for each in said.values() if each["status"] == "failed"] == []
+    assert {job for job, each in said.items() if each["status"] == "done"} == expected
+
+
+def test_a_report_tries_its_folder_first_and_keeps_no_file_open_while_it_works(monkeypatch, tmp_path):
+    seen = []
+    monkeypatch.setitem(_report._JOBS, "code", lambda _: seen.append(list(tmp_path.iterdir())) or Section("Done."))
+    page = fs.report(fs.load("braking"), tmp_path / "car.html", jobs="code")
+    with pytest.raises(fs.ModelError, match="cannot write it"):
+        fs.report(fs.load("braking"), page / "car.html", jobs="code")
+    assert seen == [[]]
 
 
 def test_an_hjb_report_holds_the_riccati_solution(tmp_path):

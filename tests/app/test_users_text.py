@@ -69,7 +69,8 @@ def test_generated_code(problem, tmp_path):
     for target, parameters in (("numpy", []), ("casadi", [2])):
         files = fs.export(problem, tmp_path / target, target=target)
         (path,) = (path for path in files if path.suffix == ".py" and path.stem != "selftest")
-        assert np.ravel(runpy.run_path(str(path))["step"]([0.5], [0.25], *parameters)) == pytest.approx([1.25])
+        after = np.array(runpy.run_path(str(path))["step"]([0.5], [0.25], *parameters))
+        assert after.ravel() == pytest.approx([1.25])
     sources = [path for path in fs.export(problem, tmp_path / "c", target="c") if path.suffix == ".c"]
     assert sources
     if compiler := shutil.which("cc"):

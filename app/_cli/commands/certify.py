@@ -6,8 +6,8 @@ from typing import Annotated, Any
 import typer
 
 from feasym._cli import options as o
-from feasym._cli.output import file_stem, report
-from feasym._cli.proofs import summary, written
+from feasym._cli.output import file_stem, report, saved
+from feasym._summaries.proofs import summary
 from feasym.symbolic.errors import ModelError, located
 
 
@@ -27,17 +27,17 @@ def command(
     from feasym._saving import load_result
     from feasym.solvers.proofs.api import certify
 
-    picture, saved = o.picture_format(picture), Path(model).suffix.lower() == ".npz"
-    if saved + bool(lyapunov) + bool(barrier) != 1 or (saved and settings):
+    picture, is_file = o.picture_format(picture), Path(model).suffix.lower() == ".npz"
+    if is_file + bool(lyapunov) + bool(barrier) != 1 or (is_file and settings):
         raise ModelError("give a saved result alone, or a model with either --lyapunov or --barrier.")
-    subject = load_result(model) if saved else barrier or lyapunov
-    problem: Any = getattr(subject, "problem", None) if saved else o.load(model, settings)
+    subject = load_result(model) if is_file else barrier or lyapunov
+    problem: Any = getattr(subject, "problem", None) if is_file else o.load(model, settings)
     if problem is None:
         raise ModelError(f"{model} holds no model; give a saved map, largest EFR or HJB solution.")
     with located("--budget"):
         limit: dict[str, Any] = {} if budget is None else {"budget": problem.plant.number(budget)}
     proof = certify(problem, subject, policy=policy or None, rate=rate, **limit)
     named = {"lyapunov": lyapunov, "barrier": barrier, "policy": policy, "rate": rate, "budget": budget}
-    report(as_json, *summary(proof), written(proof, out / file_stem(model, "proof", **named, set=settings), picture))
+    report(as_json, *summary(proof), saved(proof, out / file_stem(model, "proof", **named, set=settings), picture))
     if not getattr(proof, "valid", True):
         raise typer.Exit(1)

@@ -7,7 +7,7 @@ import typer
 
 from feasym._cli import options as o
 from feasym._cli.output import report
-from feasym._cli.proofs import summary
+from feasym._summaries.proofs import summary
 
 
 def command(

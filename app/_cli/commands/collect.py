@@ -10,7 +10,7 @@ from feasym._cli.output import file_stem, report
 
 def command(
     model: o.Model,
-    seed: Annotated[int, typer.Option(metavar="N", help="Seeds the starts, the exploration and the noise.")] = 0,
+    seed: o.Seed = 0,
     runs: Annotated[int | None, o.text_option("N", "How many runs.  [default: 2000]")] = None,
     samples: Annotated[int | None, o.text_option("N", "Samples in each run.  [default: 49]")] = None,
     duration: Annotated[str | None, o.text_option("TIME", "The length of each run.")] = None,

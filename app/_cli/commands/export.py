@@ -14,7 +14,6 @@ Target = Annotated[
     str | None,
     o.text_option("numpy|casadi|c", "The language.  [default: numpy for a model, casadi for an MPC, else c]"),
 ]
-Resolution = Annotated[str | None, o.text_option("N[,N...]", "Nodes for each state of a nonlinear plant's margin.")]
 
 
 def command(
@@ -31,12 +30,12 @@ def command(
     terminal: o.Terminal = None,
     constraints: o.Constraints = None,
     between: o.Between = None,
-    resolution: Resolution = None,
+    resolution: o.Resolution = None,
     out: o.Out = o.DEFAULT_OUT,
     as_json: o.Json = False,
 ) -> None:
     """Write the model's functions, its MPC, its largest EFR or a safety filter as verified, stand-alone files."""
-    from feasym._export import export
+    from feasym._export import export, verdict
 
     with located("--what"):
         what = choice(what, ("model", "mpc", "largest", "filter"))
@@ -54,8 +53,8 @@ def command(
         model, "export" if what == "model" else what, target=target, **keys, resolution=resolution, set=settings
     )
     files = export(_subject(problem, what, resolution, keys), out / stem, target=target)
-    verdict = (out / stem / "verification.txt").read_text(encoding="utf-8").partition("\n\n")[0].splitlines()
-    report(as_json, [problem.name or model, *verdict], {"model": problem.name, "verification": verdict}, files)
+    checked = verdict(out / stem)
+    report(as_json, [problem.name or model, *checked], {"model": problem.name, "verification": checked}, files)
 
 
 def _subject(problem: "Problem", what: str, resolution: str | None, keys: dict[str, Any]) -> Any:

@@ -33,6 +33,7 @@ def command(
 ) -> None:
     """Learn a near-optimal feedback law from logs alone. The model needs no [dynamics]."""
     from feasym._logs import read_log
+    from feasym._summaries.hjb import summary
     from feasym.solvers.hjb.api import learn_hjb
 
     problem, picture = o.load(model, settings), o.picture_format(picture)
@@ -41,4 +42,4 @@ def command(
     solution = learn_hjb(problem, data, **hjb.arguments(problem, **keys, thresholds=thresholds))
     read = {"log": [path.stem for path in logs], "hold": hold, "smooth": hold is False, "unit": time_unit}
     stem = file_stem(model, "learned", **read, **keys, thresholds=thresholds, set=settings)
-    report(as_json, *hjb.summary(solution, as_json), hjb.written(solution, out / stem, picture))
+    report(as_json, *summary(solution, as_json), hjb.written(solution, out / stem, picture))

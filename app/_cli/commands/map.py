@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from feasym._cli import options as o
-from feasym._cli import proofs
 from feasym._cli.output import file_stem, report
+from feasym._summaries import proofs
 from feasym.symbolic.errors import ModelError, located
 
 if TYPE_CHECKING:
@@ -38,14 +38,14 @@ def command(
     duration: o.Duration = None,
     closed_loop: Annotated[bool, typer.Option(help="Follow the closed loop, for the EFR.")] = True,
     trajectory: Annotated[list[str] | None, o.text_option("X1,X2,...", "Draw the run from this state.")] = None,
-    explain: Annotated[list[str] | None, o.text_option("X1,X2,...", "Say why this state has its label.")] = None,
+    explain: o.Explain = None,
     largest: Annotated[bool, typer.Option("--largest", help="Outline the largest EFR, and give the share.")] = False,
     tune: Annotated[
         bool, typer.Option("--tune", help="Find the shortest horizon, or a barrier's rate, that reaches --share.")
     ] = False,
     share: Annotated[str | None, o.text_option("0.99|99%", "The share of the largest EFR to tune for.")] = None,
     scheduler: Annotated[str | None, o.text_option("ADDRESS", "Label on the Dask cluster at this address.")] = None,
-    certify: proofs.Certify = False,
+    certify: o.Certify = False,
     settings: o.Settings = None,
     out: o.Out = o.DEFAULT_OUT,
     picture: o.Format = "png",
@@ -58,12 +58,11 @@ def command(
     """
     from feasym._checkpoints import Checkpoints
     from feasym._cli.cluster import cluster
-    from feasym._cli.map_summary import compare, summarise, tuned
     from feasym._mapping import feasibility_map
     from feasym._saving import save
+    from feasym._summaries.maps import compare, summarise, tuned
     from feasym.solvers.core.grid import default_view
     from feasym.solvers.core.memories import sliced
-    from feasym.solvers.feasibility.explain import whole_state
 
     if certify and (target or duration):
         raise ModelError("--certify proves safety for ever; leave out --target and --duration.")
@@ -96,10 +95,8 @@ def command(
         o.surroundings(problem, plant, disturbance),
         {"target": target, "duration": duration},
     )
-    starts, asked = (
-        [whole_state(problem.plant, fixed, o.state(text, problem, option)) for text in texts or ()]
-        for option, texts in (("--trajectory", trajectory), ("--explain", explain))
-    )
+    starts = o.whole_states(trajectory, problem, fixed, "--trajectory")
+    asked = o.whole_states(explain, problem, fixed, "--explain")
     named: dict[str, Any] = {
         **relations,
         "policy": policy,

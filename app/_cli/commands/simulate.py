@@ -3,7 +3,7 @@
 from typing import Annotated
 
 from feasym._cli import options as o
-from feasym._cli.output import file_stem, report
+from feasym._cli.output import file_stem, report, saved
 from feasym.symbolic.errors import SolverError
 
 _DEFAULT_STEPS = 100
@@ -37,8 +37,7 @@ def command(
     as_json: o.Json = False,
 ) -> None:
     """Run the closed loop from one state. It stops, with status 1, where the MPC has no solution."""
-    from feasym._saving import save
-    from feasym._summaries import run_lines
+    from feasym._summaries.runs import run_lines
     from feasym.solvers.feasibility.simulation import simulate
 
     problem, picture = o.load(model, settings), o.picture_format(picture)
@@ -70,7 +69,7 @@ def command(
     stem = file_stem(
         model, "run", x0=x0, duration=duration, **keys, **named, disturbance=disturbance, signal=signal, set=settings
     )
-    files = [save(run, out / f"{stem}.{suffix}") for suffix in (picture, "npz", "csv")]
+    files = saved(run, out / stem, picture, csv=True)
     facts = {key: getattr(run, key) for key in ("cost", "stopped_at", "violated_at", "between_at", "clipped", "reason")}
     report(as_json, run_lines(run), {"model": problem.name, "time": run.t[-1], "state": run.x[-1]} | facts, files)
     if run.reason:

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import casadi as ca
 import numpy as np
-from scipy.linalg import solve_discrete_are
 
 from feasym.solvers.core.arrays import Floats
 from feasym.solvers.core.model import Model
 from feasym.solvers.core.polyhedra import Shape, values
+from feasym.solvers.core.riccati import optimal_gain
 from feasym.solvers.feasibility.largest.affine import AffineSystem
 from feasym.solvers.feasibility.linear.program import affine
 
@@ -55,11 +55,7 @@ def _regulator(system: AffineSystem, gradient: Floats) -> Regulator | None:
     rest, A, B = solution[:size], system.dynamics[:, :n], system.dynamics[:, n:-1]
     if np.abs(kkt @ solution - wanted).max() > 1e-9 or values(system.limits, rest).max(initial=-1) > -_WELL_INSIDE:
         return None
-    try:
-        P = solve_discrete_are(A, B, H[:n, :n], H[n:, n:], s=H[:n, n:])
-        K = np.linalg.solve(H[n:, n:] + B.T @ P @ B, B.T @ P @ A + H[n:, :n])
-    except (np.linalg.LinAlgError, ValueError):
+    if (gain := optimal_gain(A, B, H, np.ones(n), discrete=True)) is None:
         return None
-    if np.abs(np.linalg.eigvals(A - B @ K)).max() > 1 - 1e-6:
-        return None
-    return Regulator(np.column_stack([-K, rest[n:] + K @ rest[:n]]), rest[:n], unit * P, unit * solution[size:])
+    law = np.column_stack([-gain.K, rest[n:] + gain.K @ rest[:n]])
+    return Regulator(law, rest[:n], unit * gain.P, unit * solution[size:])

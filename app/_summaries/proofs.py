@@ -1,15 +1,10 @@
-"""What the commands that prove share: the option, and the summary of a proof."""
+"""The summary of a proof."""
 
-from pathlib import Path
-from typing import Annotated, Any
-
-import typer
-
-Certify = Annotated[bool, typer.Option("--certify", help="Prove what interval arithmetic can, with a certificate.")]
+from typing import Any
 
 
 def summary(proof: Any) -> tuple[list[str], dict[str, Any]]:
-    from feasym.solvers.proofs.results import AttractionRegion, BarrierVerdict, CertifiedEFR, tally
+    from feasym.solvers.proofs.results import AttractionRegion, BarrierVerdict, CertifiedEFR, tally  # slow to import
 
     if isinstance(proof, AttractionRegion):
         return [str(proof)], {key: getattr(proof, key) for key in ("level", "window", "residual", "blur", "limit")}
@@ -23,9 +18,3 @@ def summary(proof: Any) -> tuple[list[str], dict[str, Any]]:
         facts["inner"], facts["outer"] = inner, outer = proof.shares
         lines.append(f"The proven inner set takes {inner:.1%} of the window, and the outer set {outer:.1%}.")
     return lines, facts
-
-
-def written(proof: Any, stem: Path, picture: str) -> list[Path]:
-    from feasym._saving import save
-
-    return [save(proof, f"{stem}.{suffix}") for suffix in (picture, "npz")]

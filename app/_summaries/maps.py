@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from feasym._cli.output import table
+from feasym._summaries.columns import table
 from feasym.solvers.core.arrays import Floats, describe
 from feasym.solvers.feasibility.result import FeasibilityMap, Label
 from feasym.solvers.feasibility.shares import Share, shares
@@ -23,7 +23,11 @@ _NOTES = {
 }
 
 
-def in_force(problem: Problem) -> list[str]:
+def heading(region: FeasibilityMap, unnamed: str) -> list[str]:
+    return [f"{region.problem.name or unnamed}: {extent(region)}", *_in_force(region.problem), ""]
+
+
+def _in_force(problem: Problem) -> list[str]:
     plant = problem.plant
     bounds = [f"{low:g} <= {name} <= {high:g}" for name, (low, high) in zip(plant.u, plant.bounds, strict=True)]
     bounds += [
@@ -61,9 +65,7 @@ def summarise(regions: Sequence[FeasibilityMap], asked: Sequence[Floats]) -> tup
         for facts in maps
     ]
     lines = [
-        f"{problem.name or 'Map'}: {extent(regions[0])}",
-        *in_force(problem),
-        "",
+        *heading(regions[0], "Map"),
         *table([["", *(key if key == "unknown" else key.upper() for key in columns)], *rows]),
     ]
     for facts in maps:

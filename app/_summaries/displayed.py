@@ -1,11 +1,9 @@
-"""A problem or a result in a few lines of text, and its formulas as LaTeX."""
+"""Any problem or result as a notebook displays it: a few lines of text, and its formulas as LaTeX."""
 
 from typing import Any
 
-import numpy as np
-
-from feasym._cli import map_summary, proofs
-from feasym.solvers.core.arrays import describe
+from feasym._summaries import maps, proofs
+from feasym._summaries.runs import run_lines
 from feasym.solvers.core.trajectory import Trajectory
 from feasym.solvers.feasibility.result import FeasibilityMap
 from feasym.symbolic.mpc import MPC
@@ -20,7 +18,7 @@ def summary(subject: Any) -> str:
         case Problem():
             lines = _problem(subject)
         case FeasibilityMap() if subject.labels.size:
-            lines = map_summary.summarise([subject], [])[0]
+            lines = maps.summarise([subject], [])[0]
             lines += proofs.summary(subject)[0] if hasattr(subject, "certificates") else []
         case Trajectory():
             lines = run_lines(subject) + ([f"The run {subject.reason}."] if subject.reason else [])
@@ -47,22 +45,6 @@ def _problem(problem: Problem) -> list[str]:
         f"{problem.name or 'Plant'}: {plant.kind}{step}",
         f"Window: {'; '.join(windows)}",
         *([repr(problem.mpc)] if problem.mpc else []),
-    ]
-
-
-def run_lines(run: Trajectory) -> list[str]:
-    name, x = run.problem.name or "Run", run.problem.plant.x
-    if run.x.ndim > 2:
-        broken, stopped = (np.count_nonzero(steps >= 0) for steps in (run.violated_at, run.stopped_at))
-        return [f"{name}: {run.cost.size} runs to t = {run.t[-1]:g}; {broken} break a constraint, and {stopped} stop."]
-    return [
-        f"{name}: from {describe(x, run.x[0])}",
-        f"At t = {run.t[-1]:g}: {describe(x, run.x[-1])}, with a cost of {run.cost:.6g}.",
-        f"A constraint is broken at t = {run.t[run.violated_at]:g}."
-        if run.violated_at >= 0
-        else "No constraint is broken at a sample.",
-        *([f"One is broken between samples, just after t = {run.t[run.between_at]:g}."] if run.between_at >= 0 else []),
-        *(["Inputs beyond the bounds were cut to them."] if run.clipped else []),
     ]
 
 

@@ -1,0 +1,1 @@
+"""Results as lines of text and as facts for JSON, shared by commands, notebooks and reports."""

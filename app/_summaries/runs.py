@@ -1,0 +1,22 @@
+"""The summary of a simulation."""
+
+import numpy as np
+
+from feasym.solvers.core.arrays import describe
+from feasym.solvers.core.trajectory import Trajectory
+
+
+def run_lines(run: Trajectory) -> list[str]:
+    name, x = run.problem.name or "Run", run.problem.plant.x
+    if run.x.ndim > 2:
+        broken, stopped = (np.count_nonzero(steps >= 0) for steps in (run.violated_at, run.stopped_at))
+        return [f"{name}: {run.cost.size} runs to t = {run.t[-1]:g}; {broken} break a constraint, and {stopped} stop."]
+    return [
+        f"{name}: from {describe(x, run.x[0])}",
+        f"At t = {run.t[-1]:g}: {describe(x, run.x[-1])}, with a cost of {run.cost:.6g}.",
+        f"A constraint is broken at t = {run.t[run.violated_at]:g}."
+        if run.violated_at >= 0
+        else "No constraint is broken at a sample.",
+        *([f"One is broken between samples, just after t = {run.t[run.between_at]:g}."] if run.between_at >= 0 else []),
+        *(["Inputs beyond the bounds were cut to them."] if run.clipped else []),
+    ]
