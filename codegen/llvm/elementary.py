@@ -1,4 +1,4 @@
-"""Elementary functions across lanes, each within three units in the last place.
+"""Elementary functions across lanes, each within three units in the last place, or 1e-29 near a zero of sin or cos.
 
 sin, cos, exp, log and tanh reduce the argument and sum a Taylor series, with the same arithmetic at every width.
 Arguments beyond the reduction's reach, and all other functions, go to the C library one lane at a time. Every

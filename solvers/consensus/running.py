@@ -12,7 +12,7 @@ from feasym.solvers.consensus.result import NetworkRun
 from feasym.solvers.consensus.system import System
 from feasym.solvers.core.arrays import Floats, Ints
 from feasym.solvers.core.caputo import WORK_AT_ONCE, Rule, Stepper, escape_size
-from feasym.symbolic.network import Trigger
+from feasym.symbolic.network_keys import Trigger
 
 DEFAULT_FLOOR = 1e-3  # in tolerances
 _PUNCTUALITY = 0.995  # training aims at this share of a deadline, so that a more exact simulation agrees too

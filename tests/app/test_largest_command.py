@@ -37,3 +37,10 @@ def test_a_saved_grid_set_and_its_filter_answer_as_before(tmp_path):
     assert np.array_equal(fs.load_result(fs.save(safe, tmp_path / "filter.npz"))(states), safe(states))
     assert "game" in vars(region.safe_set)
     assert "game" not in vars(copy.deepcopy(safe).safe_set)  # it holds an address that other processes cannot use
+
+
+def test_check_names_a_file_that_holds_no_proof(feasym):
+    feasym("largest", "double_integrator", "--grid", "5")
+    done = feasym("check", "results/double_integrator-largest_grid=5.npz")
+    assert done.returncode == 2
+    assert done.stderr.startswith("double_integrator-largest_grid=5.npz: this LargestEFR holds no certificate")

@@ -8,6 +8,7 @@ import typer
 from feasym._cli import options as o
 from feasym._cli.output import report
 from feasym._summaries.proofs import summary
+from feasym.symbolic.errors import located
 
 
 def command(
@@ -18,7 +19,8 @@ def command(
     from feasym.solvers.proofs.api import check
 
     proof = load_result(path)
-    cells = check(proof)
+    with located(path.name):
+        cells = check(proof)
     lines = [f"The certificate holds: {cells:,} cells and runs of {proof.problem.name or 'the model'}."]
     facts: dict[str, Any] = {}
     if hasattr(proof, "labels"):
