@@ -4,7 +4,7 @@ import io
 import os
 import sys
 from pkgutil import iter_modules, resolve_name
-from typing import Annotated, NoReturn
+from typing import Annotated, Any, NoReturn
 
 import typer
 
@@ -21,7 +21,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-_COMMANDS = {"new": models.new, "models": models.list_models, "show": models.show} | {
+_COMMANDS: dict[str, Any] = {"new": models.new, "models": models.list_models, "show": models.show} | {
     module.name: resolve_name(f"{commands.__name__}.{module.name}:command")
     for module in sorted(iter_modules(commands.__path__), key=lambda module: module.name not in _FIRST)
 }

@@ -41,7 +41,7 @@ def draw(solution: ConstrainedSolution, canvas: Canvas) -> None:
         ax.set(title=name, xlabel="iterate")
         ax.xaxis.set_major_locator(MaxNLocator(integer=True))
         if len(values) and 0 < np.ptp(values) < 1e-4 * abs(values[0]):  # round-off is not worth magnifying
-            ax.set_ylim(sorted([0.95 * values[0], 1.05 * values[0]]))
+            ax.set_ylim(*sorted([0.95 * values[0], 1.05 * values[0]]))
     if 0 < 100 * history.cost.min() < history.cost.max():
         curves[0].set_yscale("log")
         curves[0].yaxis.set_major_formatter("{x:g}")

@@ -53,7 +53,7 @@ def draw(run: Trajectory, canvas: Canvas) -> None:
 
 def _marks(problem: Problem) -> dict[Any, list[tuple[float, dict[str, Any]]]]:
     """For each state and input, the constant limits on it alone, and its setpoint."""
-    plant, marks = problem.plant, defaultdict(list)
+    plant, marks = problem.plant, defaultdict[Any, list[Any]](list)
     for symbol, bounds in zip(plant.u, plant.bounds.tolist(), strict=True):
         marks[symbol] += [(bound, _LIMIT) for bound in bounds]
     for h in (plant.bind(limit.h) for limit in limits(plant, problem.constraints)):

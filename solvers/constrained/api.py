@@ -153,7 +153,7 @@ def _tabulate(blank: Law, method: str, first: Any, resolution: Any, advance: Cal
         joined[inside] = np.minimum(joined[inside], iterate)
         finite = shown & last.equation.finite(last.choice, last.W)
         cost = float(np.average(V[finite], weights=shares[finite])) if finite.any() else np.inf
-        records.append((cost, last.choice.violation[shown].max(initial=0.0), shares.sum()))
+        records.append((cost, float(last.choice.violation[shown].max(initial=0.0)), float(shares.sum())))
         advance(1)
     if not shown.any():
         raise SolverError("No node of the window can keep the constraints; move the window, or loosen them.")

@@ -60,7 +60,7 @@ def _linearised(probes: Probes) -> tuple[Floats, Floats, Mask]:
     here, slopes = moves[:, 0], (moves[:, 1:] - moves[:, :1]) / _NUDGE
     # A run may ride a constraint, which leaves one side to probe.
     if (blocked := np.asarray(np.isnan(slopes).any((1, 2)))).any():
-        backward = here[blocked, None] - probes.only(blocked).motion(np.tile(-nudges[1:], (blocked.sum(), 1, 1)))
+        backward = here[blocked, None] - probes.only(blocked).motion(np.tile(-nudges[1:], (int(blocked.sum()), 1, 1)))
         slopes[blocked] = np.where(np.isnan(slopes[blocked]), backward / _NUDGE, slopes[blocked])
     slopes[~np.isfinite(slopes).all((1, 2))] = np.eye(n)
     return np.nan_to_num(here), np.eye(n) + slopes.transpose(0, 2, 1), blocked

@@ -40,7 +40,7 @@ class Cover:
     def within(self, cells: Mask, chosen: Ints | slice = slice(None)) -> Mask:
         """Whether all the cells that a box touches are among these, by a table of running sums."""
         missing, ends = np.tile(~cells, [1 + 2 * turn for turn in self._periodic]), self._ends[:, :, chosen]
-        sums = np.pad(missing, [(1, 0)] * cells.ndim).astype(np.int32)
+        sums: Ints = np.pad(missing, [(1, 0)] * cells.ndim).astype(np.int32)
         for axis in range(cells.ndim):
             sums = sums.cumsum(axis)
         corners = itertools.product((0, 1), repeat=cells.ndim)

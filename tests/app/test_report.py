@@ -25,7 +25,7 @@ x, y = sp.symbols("x y")
 
 
 def typeset(value):
-    return ElementTree.fromstring(f"<p>{formula(value).replace('<wbr>', '')}</p>")
+    return ElementTree.fromstring(f"<p>{str(formula(value)).replace('<wbr>', '')}</p>")
 
 
 @pytest.mark.parametrize(

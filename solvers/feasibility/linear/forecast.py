@@ -8,6 +8,7 @@ Bounding each term bounds the row for ever, or up to the step at which the drift
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -17,6 +18,9 @@ _LONGEST_LEAP = 1e12
 
 
 class Forecast:
+    amplitudes: Any  # complex where the modes are
+    gains: Any
+
     def __init__(self, M: Floats, rows: Floats, noise: float) -> None:
         self.noise = noise = noise * max(1.0, np.abs(M).max())
         basis, nilpotent, coupling, rest = _split_drift(M, noise)
