@@ -128,7 +128,8 @@ def _panels(region: FeasibilityMap, slices: int) -> list[Panel]:
     periodic = region.problem.plant.states[grid.free[2]].periodic
     panels = []
     # A slice that breaks a constraint all over shows nothing. An odd count keeps the middle one.
-    worth = np.flatnonzero([(region.labels[:, :, k, *middle] != Label.VIOLATING).any() for k in range(third)])
+    planes: Any = (region.labels != Label.VIOLATING).any((0, 1))
+    worth = np.flatnonzero(planes[:, *middle])
     worth = worth if len(worth) else np.arange(third)
     count = len(worth) if len(worth) <= slices else slices if periodic else (slices - 1) | 1
     for index in worth[np.linspace(0, len(worth) - (not periodic), count, endpoint=not periodic).round().astype(int)]:
