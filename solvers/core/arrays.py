@@ -41,9 +41,9 @@ def as_state(given: Any, plant: Plant, what: str) -> Floats:
 
 
 def as_columns(given: Any, rows: int, count: int, source: str) -> Floats:
-    """What a user's function returned for a batch of `count` states, as (rows, count)."""
+    """What a user's function returned for `count` states, as (rows, count). A copy, as it may reuse its array."""
     try:
-        values = np.asarray(given.detach().cpu() if hasattr(given, "detach") else given, dtype=float)
+        values = np.array(given.detach().cpu() if hasattr(given, "detach") else given, dtype=float)
     except (TypeError, ValueError):
         raise ModelError(f"{source} returned {shorten(repr(given))}, but it must return an array of numbers.") from None
     if values.shape == (count,) and rows == 1:

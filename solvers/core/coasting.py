@@ -43,5 +43,5 @@ def coast(loop: ClosedLoop, states: Floats, inputs: Floats) -> Ends:
             reach = REACH * (np.abs(np.diff(path, axis=1)) / model.scales.state[:, None, None]).max(0)
             runs.end(~(excess[:, 1:].max(0, initial=-np.inf) + reach <= 0).all(0), Fate.UNDECIDED)
         if tick > MINIMUM_STEPS // 4:
-            watch_trend(runs, model, excess[:, 1:], model.wrapped(path[:, ::5]), tick)
+            watch_trend(runs, loop, excess[:, 1:], model.wrapped(path[:, ::5]), tick, probing=False)
     return runs.ends

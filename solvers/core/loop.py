@@ -39,6 +39,7 @@ class ClosedLoop:
     held: bool = True
     coasting: Callable[[Memory], tuple[Floats, Mask]] | None = None
     kept: tuple[int, ...] = ()
+    _surprises: dict[int, int] = field(default_factory=dict, init=False, compare=False, repr=False)
 
     @cached_property
     def distance(self) -> Kernel | None:
@@ -100,6 +101,18 @@ class ClosedLoop:
         if self.signals is None:
             return values
         return np.vstack([np.broadcast_to(values.T, (len(times), len(values))).T, self.signals(times)])
+
+    def last_surprise(self, steps: int) -> int:
+        """The step by which a disturbance function has shown all but 1% of the range that it takes in so many."""
+        if not callable(self.disturbance):
+            return 0
+        if steps not in self._surprises:
+            states, rows = self.model.scales.samples(4)[0].T, len(self.model.nominal)
+            given = (self.disturbance(step * self.model.dt, states.copy()) for step in range(steps))
+            values = np.array([as_columns(each, rows, len(states), "disturbance").ravel() for each in given])
+            shown = np.fmax.accumulate(values) - np.fmin.accumulate(values)
+            self._surprises[steps] = int((shown < 0.99 * shown[-1]).any(1).sum())
+        return self._surprises[steps]
 
     def _called(self, states: Floats, times: Floats) -> Floats:
         assert callable(self.disturbance)

@@ -4,13 +4,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from feasym.solvers.core.arrays import Floats, Mask, fixed_uniform
+from feasym.solvers.core.arrays import Floats, fixed_uniform
 from feasym.solvers.core.attraction import SLOW, attracted
 from feasym.solvers.core.coasting import coast
 from feasym.solvers.core.controller import Action, Memory, Outlook, Status
 from feasym.solvers.core.loop import ClosedLoop
 from feasym.solvers.core.model import Kernel
-from feasym.solvers.core.probes import Probes
 from feasym.solvers.core.runs import Ends, Fate, Runs
 from feasym.solvers.core.tolerance import TOLERANCE
 from feasym.solvers.core.trend import MINIMUM_STEPS, STEP_BUDGET, watch_trend
@@ -45,9 +44,6 @@ def _run(loop: ClosedLoop, starts: Floats, closed_loop: bool, watch: Watch) -> E
     w, t = loop.surroundings(runs.x, runs.step)
     _judge(runs, model.excess(runs.x, w=w, t=t)[model.on_state])
 
-    def steady(asked: Mask) -> Mask:
-        return Probes(loop, runs.x, runs.memory).only(asked).drift_steadily()
-
     for tick in range(STEP_BUDGET + 1 if last is None else last):
         watch(len(runs.index) - (left := runs.compress()))
         if not left:
@@ -77,7 +73,7 @@ def _run(loop: ClosedLoop, starts: Floats, closed_loop: bool, watch: Watch) -> E
         if last is not None:
             runs.end(runs.step >= last, Fate.LASTED)
         elif tick >= MINIMUM_STEPS // 4:
-            watch_trend(runs, model, excess[:, None], runs.x[:, None], tick, steady if loop.autonomous else None)
+            watch_trend(runs, loop, excess[:, None], runs.x[:, None], tick, probing=loop.autonomous)
     watch(len(runs.index))
     if loop.distance:
         runs.ends.fate[np.isin(runs.ends.fate, (Fate.FIXED_POINT, Fate.SURVIVED, Fate.LASTED))] = Fate.NOT_REACHED

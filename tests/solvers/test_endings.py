@@ -8,11 +8,19 @@ from hypothesis import strategies as st
 
 import feasym as fs
 from feasym import Label
+from feasym.solvers.core import rollout, trend
 from feasym.solvers.core.rollout import follow
 from feasym.solvers.core.runs import Fate
 from feasym.solvers.feasibility.setup import Setup
 
-x, y, z, u = sp.symbols("x y z u")
+x, y, z, v, u, w = sp.symbols("x y z v u w")
+
+
+@pytest.fixture
+def short_budget(monkeypatch):
+    """Three spans are judged, by the same rules as the usual six."""
+    for module in (rollout, trend):
+        monkeypatch.setattr(module, "STEP_BUDGET", 4000)
 
 
 def discrete(dynamics, constraints, **windows):
@@ -48,12 +56,66 @@ def test_a_ball_thrown_up_comes_down_however_short_the_step(speeds):
     assert np.array_equal(region.lost_at, np.floor(landing.T / 1e-3 + 1e-6) + 1)
 
 
+def test_a_ball_that_still_rises_when_the_budget_ends_is_unknown(short_budget):
+    def labels(gravity):
+        plant = fs.Plant({z: (0, 10), y: (45, 55)}, {u: (0, 1)}, {z: y, y: u - gravity}, step=1e-3)
+        return set(fs.feasibility_map(fs.Problem(plant, u**2, [z >= 0]), 0, grid=(2, 5)).labels.flat)
+
+    assert (labels(10), labels(0)) == ({Label.UNKNOWN}, {Label.ENDLESS})
+
+
+def test_a_swing_that_grows_slowly_is_never_endless(short_budget):
+    starts = [[0.8 * np.cos(phase), 0.8 * np.sin(phase)] for phase in np.linspace(0, 6, 40)]
+
+    def endless(growth):
+        c, s = growth * np.cos(0.007), growth * np.sin(0.007)
+        problem = discrete({x: c * x - s * y + u, y: s * x + c * y}, [x <= 1])
+        return fs.feasibility_map(problem, 0, points=starts).efr.sum()
+
+    assert (endless(1 + 1e-5), endless(1)) == (0, 40)
+
+
+def test_a_dying_swing_does_not_hide_a_drift():
+    """Two masses on a damped spring. Their centre keeps its speed, and reaches the wall after the swing is gone."""
+    spring = 4 * (y - x) + 0.1 * (z - v)
+    plant = fs.Plant(
+        dict.fromkeys((x, y, v, z), (-1, 1)), {u: (-1, 1)}, {x: v, y: z, v: spring + u, z: -spring}, step=0.01
+    )
+    region = fs.feasibility_map(fs.Problem(plant, u**2, ["abs(x) <= 1"]), 0, points=[[0.5, -0.5, 0.02, 0.02]])
+    assert region.lost_at[0] == pytest.approx(1 / 0.02 / 0.01, abs=30)
+
+
+@pytest.mark.parametrize(("gust", "lost_at"), [(2.0, 2100 + 7), (0.5, -1)])
+def test_a_late_gust_is_waited_for(short_budget, gust, lost_at):
+    plant = fs.Plant({x: (-1, 1)}, {u: (-1, 1)}, {x: 0.9 * x + 0.1 * w + u}, kind="discrete", disturbances={w: (-2, 2)})
+    region = fs.feasibility_map(
+        fs.Problem(plant, u**2, [x <= 1]), 0, points=[[0]], disturbance=lambda t, _: [gust * (2100 <= t < 2200)]
+    )
+    assert region.lost_at[0] == lost_at  # 2 (1 - 0.9^k) passes 1 at k = 7
+    assert not (region.efr[0] and lost_at > 0)
+
+
+def test_records_that_bounded_noise_sets_are_no_drift():
+    plant = fs.Plant({x: (-1, 1)}, {u: (-1, 1)}, {x: 0.9 * x + 0.1 * w + u}, kind="discrete", disturbances={w: (-1, 1)})
+    noise, starts = np.random.default_rng(0), np.zeros((20, 1))
+    region = fs.feasibility_map(
+        fs.Problem(plant, u**2, [x <= 1]), 0, points=starts, disturbance=lambda _, s: noise.uniform(-1, 1, len(s))
+    )
+    assert region.efr.all()
+
+
+def test_a_policy_may_return_the_same_array_each_time():
+    out = np.zeros((1, 1))
+    run = fs.simulate(discrete({x: x + u}, []), lambda states: np.multiply(states, -0.5, out=out), [1], 3)
+    assert (run.u[:, 0].tolist(), run.cost) == ([-0.5, -0.25, -0.125], 21 / 64)
+
+
 def test_a_bend_far_down_the_road_is_reached():
     problem = discrete({x: x + 0.01 * sp.Max(y - 0.5, 0) + u, y: y + 5e-4}, ["abs(x) <= 1"])
     assert (fs.feasibility_map(problem, 0, grid=3).labels == Label.INITIAL).all()
 
 
-def test_a_slow_drift_is_endless_only_if_nothing_changes_along_its_way():
+def test_a_slow_drift_is_endless_only_if_nothing_changes_along_its_way(short_budget):
     def label(bend):
         problem = discrete({x: x + bend * sp.Max(y - 0.5, 0) + u, y: y + 1e-6}, ["abs(x) <= 1"])
         return fs.feasibility_map(problem, 0, points=[[0, 0]]).labels[0]
@@ -77,7 +139,7 @@ def test_no_swing_towards_a_wall_is_too_slow_to_see(exponent, phase):
 SWING = discrete({x: sp.cos(z) * x - sp.sin(z) * y, y: sp.sin(z) * x + sp.cos(z) * y, z: z + u}, [x <= 0.7])
 
 
-def test_a_line_of_equilibria_ends_runs_early_but_a_slow_drift_along_it_does_not():
+def test_a_line_of_equilibria_ends_runs_early_but_a_slow_drift_along_it_does_not(short_budget):
     def problem(drift):
         return discrete({x: 0.97 * x + u, y: y + 0.03 * x**2 + drift}, ["abs(y) <= 1"])
 
