@@ -46,7 +46,15 @@ class Probes:
         """Whether each run's motion is the same all along its line, until that has left the window far behind."""
         model, (n, count) = self.loop.model, self.states.shape
         here, noise = self.motion(np.zeros((count, 1, n))), model.scales.noise
-        widths, speed = 1.5 * np.ptp(model.window, axis=1) / model.scales.state, np.nan_to_num(np.abs(here))
-        steps = np.divide(widths, speed, out=np.zeros_like(speed), where=speed > noise).max(2, keepdims=True)
-        ahead = self.motion(np.where(speed > noise, here, 0.0) * steps * np.linspace(0, 1, _AHEAD)[:, None])
-        return np.asarray((np.abs(ahead - here) <= 1e-3 * speed + noise).all((1, 2)))
+        (start, end), x, speed = model.window.T, self.states.T[:, None], np.nan_to_num(np.abs(here))
+        approach = np.maximum(np.where(here > 0, start - x, x - end), 0.0)
+        widths = (approach + 1.5 * (end - start)) / model.scales.state
+        steps = np.divide(widths, speed, out=np.zeros_like(speed), where=speed > noise)
+        line = np.where(speed > noise, here, 0.0) * np.linspace(0, 1, _AHEAD)[:, None]
+        steady = np.asarray(np.isfinite(here).all((1, 2)))
+        # Each state crosses its window in its own time: the slowest one's strides would step over the others'.
+        for crossing in steps.transpose(2, 0, 1):
+            if (runs := steady & (crossing[:, 0] > 0)).any():
+                ahead = self.only(runs).motion(line[runs] * crossing[runs, None])
+                steady[runs] = (np.abs(ahead - here[runs]) <= 1e-3 * speed[runs] + noise).all((1, 2))
+        return steady

@@ -77,8 +77,8 @@ def _cover(ground: Floats, path: Floats) -> None:
 def _roaming(ground: Floats, loop: ClosedLoop, *, last: bool) -> Mask:
     """Whether some state still moves into values that it has not had, as a ball does on its way up.
 
-    Each span is twice the one before, so a steady drift gains twice the ground. That is no threat once the state is
-    far outside its window and does not slow down. A motion that is dying away may hide a drift, so it counts as
+    Each span is twice the one before, so a steady drift gains twice the ground. That is no threat once the state has
+    left its window far behind and does not slow down. A motion that is dying away may hide a drift, so it counts as
     well until it is faint. In the `last` span, a gain counts only if it brakes, or keeps its pace near the window.
     """
     low, high, covered, earlier_gain, earlier_lag, earlier_width, span_low, span_high, stride, latest = ground
@@ -94,9 +94,11 @@ def _roaming(ground: Floats, loop: ClosedLoop, *, last: bool) -> Mask:
         missed = np.divide(stride**2, width, out=np.full_like(width, np.inf), where=~chance)
         scatter = np.minimum(share * covered, missed) + TOLERANCE * scale
         quiet = gain <= np.maximum((1.5 if last else 0.4 * faint) * earlier_gain, scatter)
+        quiet &= faint | (width <= 1.8 * earlier_width + stride)  # a drift may also go back over old ground
         if not last:
             quiet &= faint | (earlier_width - width <= np.maximum(share * width, stride / 2))
-        far = (low < start - (end - start) / 2) | (high > end + (end - start) / 2)
+        half = (end - start) / 2
+        far = ((span_low == low) & (low < start - half)) | ((span_high == high) & (high > end + half))
         roaming = ~quiet & ~(far & (last | (gain >= 1.98 * earlier_gain)))
         if last:  # a state that loses more speed in each span than in the one before may yet turn round
             advancing = ~faint & (gain > 0.1 * covered) & ((latest == low) | (latest == high))

@@ -115,6 +115,19 @@ def test_a_bend_far_down_the_road_is_reached():
     assert (fs.feasibility_map(problem, 0, grid=3).labels == Label.INITIAL).all()
 
 
+@pytest.mark.parametrize(
+    ("speed", "creep", "start"),
+    [(2e-4, 1e-7, 0), (1e-3, 0, -4), (sp.Piecewise((3e-3, v < 0.6), (-2e-4, True)), 0, -0.5)],
+    ids=["beside a far slower drift", "from outside the window", "on ground passed quickly before"],
+)
+def test_a_bump_ahead_is_reached(speed, creep, start):
+    """The clock v stops at 0.6, after 500 steps. Only the last case turns back then, and is only then hurt."""
+    bump = sp.Max(0.1 - sp.Abs(y - 0.4), 0) * sp.Piecewise((0, v < 0.6), (1, True))
+    dynamics = {x: x + bump + u, y: y + speed, z: z + creep, v: sp.Min(v + 0.0012, 0.6)}
+    region = fs.feasibility_map(discrete(dynamics, ["abs(x) <= 1"]), 0, points=[[0, start, 0, 0]])
+    assert region.labels[0] == Label.INITIAL
+
+
 def test_a_slow_drift_is_endless_only_if_nothing_changes_along_its_way(short_budget):
     def label(bend):
         problem = discrete({x: x + bend * sp.Max(y - 0.5, 0) + u, y: y + 1e-6}, ["abs(x) <= 1"])
