@@ -82,7 +82,7 @@ def learning(starts):
         fs.solve_consensus(problem, gain=0)
         seconds, solution = timed(lambda problem=problem, options=options: fs.solve_consensus(problem, **options))
         note = f"cost {solution.cost:.4g}, consensus at {solution.consensus_time}, {len(solution.triggers)} events"
-        row(f"learn {name} {options or ''}", seconds, note=note)
+        row(", ".join([f"learn {name}", *(f"{key} {value}" for key, value in options.items())]), seconds, note=note)
 
 
 def main(scale=1.0):

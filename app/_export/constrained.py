@@ -10,6 +10,7 @@ from feasym.solvers.constrained import kernels
 from feasym.solvers.constrained.law import Law
 from feasym.solvers.constrained.result import ConstrainedSolution
 from feasym.solvers.core.tolerance import TOLERANCE
+from feasym.solvers.core.trend import FAINT, STEADY
 
 _CASES = 400
 
@@ -119,22 +120,24 @@ static double act(double z[], double out[])
     return sensed[INPUTS];
 }}
 
-/* A state's lowest and highest value, and at the end of the last span its range and its gain in that. */
-typedef struct {{ double low, high, covered, gain; }} Ground;
+/* A state's lowest and highest value in this span and in all; and after the last span its range, gain and swing. */
+typedef struct {{ double low, high, lowest, highest, covered, gain, swing; }} Ground;
 
-/* Whether a state still takes new values. */
+/* Whether a state still takes new values, or has a swing that dies away and so may hide a drift. */
 static int roams(Ground grounds[], int last)
 {{
     int found = 0;
     for (int i = 0; i < STATES; ++i) {{
         Ground *g = grounds + i;
         const double *extent = extents + 3 * i, half = (extent[1] - extent[0]) / 2;
-        const double gain = g->high - g->low - g->covered;
-        const int dying = gain <= fmax((last ? 1.5 : 0.4) * g->gain, 0.01 * g->covered + {TOLERANCE!r} * extent[2]);
-        const int away = g->low < extent[0] - half || g->high > extent[1] + half;
-        found |= !(dying || (away && (last || gain >= 1.98 * g->gain)));
-        g->covered = g->high - g->low;
-        g->gain = gain;
+        const double low = fmin(g->low, g->lowest), high = fmax(g->high, g->highest);
+        const double gain = high - low - g->covered, swing = g->high - g->low;
+        const int faint = swing <= {FAINT!r} * extent[2], away = low < extent[0] - half || high > extent[1] + half;
+        const double allowed = last ? 1.5 : faint ? 0.4 : 0.0;
+        const int quiet = gain <= fmax(allowed * g->gain, 0.01 * g->covered + {TOLERANCE!r} * extent[2])
+            && (faint || (swing <= 1.8 * g->swing && (last || g->swing <= 1.05 * swing)));
+        found |= !(quiet || (away && gain >= {STEADY!r} * g->gain));
+        *g = (Ground){{INFINITY, -INFINITY, low, high, high - low, gain, swing}};
     }}
     return found;
 }}
@@ -143,7 +146,7 @@ static int roams(Ground grounds[], int last)
 static int stays_safe(double z[], double out[])
 {{
     double earlier[LIMITS + 1] = {{0.0}}, peak[LIMITS + 1] = {{0.0}};
-    Ground grounds[STATES] = {{{{0.0, 0.0, 0.0, 0.0}}}};
+    Ground grounds[STATES] = {{{{0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0}}}};
     for (long k = 0, span = {least // 4}; k <= {law.patience}; ++k) {{
         const double distance = act(z, out);
         int resting = 1, closing = k < {least};
@@ -151,7 +154,7 @@ static int stays_safe(double z[], double out[])
             if (!isfinite(out[i])) return 0;
             resting &= out[i] == z[i];
             z[i] = out[i];
-            if (k <= {least // 4}) grounds[i] = (Ground){{z[i], z[i], 0.0, 0.0}};
+            if (k <= {least // 4}) grounds[i] = (Ground){{z[i], z[i], z[i], z[i], 0.0, 0.0, 0.0}};
             grounds[i].low = fmin(grounds[i].low, z[i]);
             grounds[i].high = fmax(grounds[i].high, z[i]);
         }}

@@ -114,7 +114,7 @@ static double best_input(const double x[], int which, double best[], double best
 typedef struct { double high, low, earlier_high, earlier_low, earlier_fall; } Trend;
 
 /* Whether the span that ends now leaves a doubt: a constraint peaks higher, or recedes ever more slowly, or a
- * `watched` state drifts. Starts the next span. */
+ * `watched` state drifts or has a dying swing. Starts the next span. */
 static int in_doubt(Trend trends[], const double after[], int watched)
 {
     int doubt = 0;
@@ -126,6 +126,7 @@ static int in_doubt(Trend trends[], const double after[], int watched)
             doubt |= 1e-9 + swing / 2 < fall && fall < 2 * (1 - 1e-3) * t->earlier_fall;
         } else if (watched) {
             doubt |= (fmax(rise, fall) - swing / 20) * per_scale[i] > 1e-9;
+            doubt |= swing * per_scale[i] > 1e-5 && -(rise + fall) > swing / 20;
         }
         *t = (Trend){after[i], after[i], t->high, t->low, fall};
     }

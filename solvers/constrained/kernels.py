@@ -10,7 +10,7 @@ from feasym.solvers.core.arrays import Floats, Ints
 from feasym.solvers.core.interpolation import Mesh, find_corners
 from feasym.solvers.core.runs import Fate
 from feasym.solvers.core.tolerance import TOLERANCE
-from feasym.solvers.core.trend import MINIMUM_STEPS
+from feasym.solvers.core.trend import FAINT, MINIMUM_STEPS, STEADY
 
 INSIDE = 1e-11  # how far within a row the guard aims
 NUDGE = 1e-6
@@ -57,7 +57,7 @@ class Work(NamedTuple):
         sizes: list[Any] = [n + m, n + 1 + limits + rows + 1, m + 1, rows + 1, (rows + 1, m), (2, limits)]
         point, out, sensed, held, slopes, peaks = (np.zeros(size) for size in sizes)
         cell = np.zeros(corners, np.int64), np.zeros(corners)
-        return cls(point, out, sensed, held, slopes, peaks, np.zeros((n, 4)), *cell)
+        return cls(point, out, sensed, held, slopes, peaks, np.zeros((n, 7)), *cell)
 
 
 @inner
@@ -182,18 +182,23 @@ def improve(
 
 @inner
 def _roams(ground: Floats, extents: Floats, last: bool) -> bool:
-    """Whether a state still takes new values, by the rule of `core.trend`.
+    """Whether a state still takes new values, or has a swing that dies away and so may hide a drift.
 
-    A row of `ground` is its lowest and highest value, and at the end of the last span its range and its gain in that.
+    A row of `ground` is its lowest and highest value in this span and in all, and at the end of the last span its
+    range, its gain in that, and its swing. A state that leaves the window far behind, and does not slow, is no threat.
     """
     roams = False
     for i in range(len(ground)):
-        low, high, covered, earlier = ground[i, 0], ground[i, 1], ground[i, 2], ground[i, 3]
-        gain, half = high - low - covered, (extents[i, 1] - extents[i, 0]) / 2
-        dying = gain <= max((1.5 if last else 0.4) * earlier, 0.01 * covered + TOLERANCE * extents[i, 2])
+        low, high = min(ground[i, 0], ground[i, 2]), max(ground[i, 1], ground[i, 3])
+        covered, earlier, swing = ground[i, 4], ground[i, 5], ground[i, 1] - ground[i, 0]
+        gain, half, faint = high - low - covered, (extents[i, 1] - extents[i, 0]) / 2, swing <= FAINT * extents[i, 2]
+        allowed = 1.5 if last else 0.4 if faint else 0.0
+        quiet = gain <= max(allowed * earlier, 0.01 * covered + TOLERANCE * extents[i, 2])
+        quiet &= faint or (swing <= 1.8 * ground[i, 6] and (last or ground[i, 6] <= 1.05 * swing))
         far = low < extents[i, 0] - half or high > extents[i, 1] + half
-        roams |= not (dying or (far and (last or gain >= 1.98 * earlier)))
-        ground[i, 2], ground[i, 3] = high - low, gain
+        roams |= not (quiet or (far and gain >= STEADY * earlier))
+        ground[i, 0], ground[i, 1], ground[i, 2], ground[i, 3] = math.inf, -math.inf, low, high
+        ground[i, 4], ground[i, 5], ground[i, 6] = high - low, gain, swing
     return roams
 
 
@@ -229,7 +234,8 @@ def follow(
                 resting &= out[i] == point[i]
                 point[i] = out[i]
                 if step <= least // 4:
-                    ground[i, 0], ground[i, 1], ground[i, 2], ground[i, 3] = out[i], out[i], 0.0, 0.0
+                    for column in range(7):
+                        ground[i, column] = out[i] if column < 4 else 0.0
                 ground[i, 0], ground[i, 1] = min(ground[i, 0], out[i]), max(ground[i, 1], out[i])
             if step == span and machine.limits:
                 closing |= _roams(ground, machine.extents, step == most)

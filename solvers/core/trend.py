@@ -13,7 +13,8 @@ STEP_BUDGET = 32 * MINIMUM_STEPS
 BLOCK = MINIMUM_STEPS // 8  # spans, and their last quarters, are whole numbers of these
 _PEAK_SCATTER = 0.1
 _NOISE_SCATTER = 0.25
-_FAINT = 1e-5  # a scaled motion over a whole span
+FAINT = 1e-5  # a scaled motion over a whole span
+STEADY = 1.998  # a drift that gains this many times the ground in a span twice as long is not slowing
 _SPAN = 6  # from this row on, `Runs.ground` is about the present span
 
 
@@ -86,7 +87,7 @@ def _roaming(ground: Floats, loop: ClosedLoop, *, last: bool) -> Mask:
     with np.errstate(invalid="ignore", over="ignore"):
         low[:], high[:] = np.minimum(low, span_low), np.maximum(high, span_high)
         gain, width = high - low - covered, span_high - span_low
-        lag, faint = 2 * earlier_gain - gain, width <= _FAINT * scale
+        lag, faint = 2 * earlier_gain - gain, width <= FAINT * scale
         # Samples miss the turning points of a steady swing by a little. A mix of swings sets records at no even pace.
         # So does a disturbance that varies, which may be noise.
         share = 0.01 if loop.autonomous else _NOISE_SCATTER
@@ -99,7 +100,7 @@ def _roaming(ground: Floats, loop: ClosedLoop, *, last: bool) -> Mask:
             quiet &= faint | (earlier_width - width <= np.maximum(share * width, stride / 2))
         half = (end - start) / 2
         far = ((span_low == low) & (low < start - half)) | ((span_high == high) & (high > end + half))
-        roaming = ~quiet & ~(far & (last | (gain >= 1.98 * earlier_gain)))
+        roaming = ~quiet & ~(far & (last | (gain >= STEADY * earlier_gain)))
         if last:  # a state that loses more speed in each span than in the one before may yet turn round
             advancing = ~faint & (gain > 0.1 * covered) & ((latest == low) | (latest == high))
             roaming |= advancing & (lag > np.maximum(0.02 * earlier_gain, 2 * earlier_lag))

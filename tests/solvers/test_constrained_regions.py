@@ -68,3 +68,20 @@ def test_a_policy_is_refused_on_a_plant_with_other_states():
     solution = fs.solve_constrained(fs.load("speed_limit"), resolution=11, grid=3)
     with pytest.raises(fs.ModelError, match="the policy is for"):
         fs.simulate(fs.load("dubins"), solution, [2, 2, 0], 1)
+
+
+def test_a_dying_swing_does_not_hide_a_drift():
+    """Two masses on a damped spring. Their centre keeps its speed, and meets the wall unless that is zero."""
+    y, z = sp.symbols("y z")
+    spring = 4 * (y - x) + (z - v) / 10
+    plant = fs.Plant(dict.fromkeys((x, y, v, z), (-1, 1)), {u: (-1, 1)}, {x: v, y: z, v: spring, z: -spring}, step=0.01)
+    problem = fs.Problem(plant, u**2, ["x**2 <= 1"])
+    starts = np.array([[0.5, -0.5, speed, speed] for speed in (0.02, 0.005, 0.001, -0.02)])
+    assert not Law(problem, 1.0, "idle", formula=(sp.S.Zero,)).apply(starts.T)[1].any()
+    assert not fs.largest_efr(problem, points=starts, resolution=5).efr.any()
+
+
+def test_a_ball_that_still_rises_when_the_steps_run_out_is_not_safe():
+    plant = fs.Plant({x: (0, 2), v: (-2, 2)}, {u: (-0.1, 0.1)}, {x: v, v: u - 1}, step=0.1)
+    law = Law(fs.Problem(plant, u**2, [x >= 0]), 1.0, "idle", formula=(sp.S.Zero,))
+    assert not law.apply(np.array([[1.0], [5000.0]]))[1][0]

@@ -11,6 +11,7 @@ import numpy as np
 from feasym.codegen.jit import call, lean
 from feasym.solvers.core.arrays import Floats, Ints
 from feasym.solvers.core.interpolation import Mesh, find_corners
+from feasym.solvers.core.trend import FAINT, STEADY
 
 Index = int | np.int64  # a literal would have Numba compile the function again
 
@@ -232,7 +233,7 @@ def _closing(game: Game, mesh: Mesh, s: Scratch, doomed: bool) -> bool:
 
     It does if a constraint peaks higher than in the span before, or recedes ever more slowly and so may turn round,
     or if a state drifts: on the grid, where the sweeps may not have seen so slow a motion, or while the margin says
-    that the run is `doomed`.
+    that the run is `doomed`. There a swing that dies away counts too, as it may hide a drift.
     """
     n, closing = len(game.scales), False
     watched = doomed or find_corners(mesh, s.given, s.corners, s.weights)[1]
@@ -241,9 +242,10 @@ def _closing(game: Game, mesh: Mesh, s: Scratch, doomed: bool) -> bool:
         rise, fall = high - s.trend[_EARLIER_HIGH, i], s.trend[_EARLIER_LOW, i] - low
         if i >= n:
             closing |= rise > _TOLERANCE + _SCATTER * min(high - low, -high)
-            closing |= _DRIFT + (high - low) / 2 < fall < 2 * (1 - _SCATTER) * s.trend[_EARLIER_FALL, i]
+            closing |= _DRIFT + (high - low) / 2 < fall < STEADY * s.trend[_EARLIER_FALL, i]
         elif watched and mesh.counts[i] > 1:
             closing |= max(rise, fall) > _DRIFT * game.scales[i] + (high - low) / 20
+            closing |= high - low > FAINT * game.scales[i] and -(rise + fall) > (high - low) / 20
         s.trend[_EARLIER_HIGH, i], s.trend[_EARLIER_LOW, i], s.trend[_EARLIER_FALL, i] = high, low, fall
         s.trend[_HIGH, i] = s.trend[_LOW, i] = s.best_after[i]
     return closing
