@@ -54,7 +54,7 @@ def measure(job, model, size, folder):
     if found := fresh(peer_of, job, model, size)[0]:
         name, building, running, theirs = found
         script = f"import {SCRIPTS.get(name, 'casadi')}; {DRAWING * (job != 'export')}"
-        whole = timed(lambda: process("-c", script, **cache), 2)[0] + building + running
+        whole = timed(lambda: process("-W", "ignore", "-c", script, **cache), 2)[0] + building + running
         peers, cells, answer = (
             [running, building + running, whole, whole],
             [name, duration(running)],

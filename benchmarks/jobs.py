@@ -90,17 +90,23 @@ def simulate_peer(problem, size):
     return "do-mpc", building, seconds, f"{states[10][0, 0]:.5g}"
 
 
+def set_nodes(problem, size):
+    """With three states, the peer would take a quarter of an hour for 101 nodes."""
+    return min(GRID[size], 41) if len(problem.plant.x) > 2 else GRID[size]
+
+
 def largest_job(problem, size, _):
     def answer(region):
         return f"{region.efr.mean():.1%} inside, {region.unknown.mean():.1%} unknown"
 
-    return ["largest", "--grid", GRID[size]], lambda: fs.largest_efr(problem, grid=GRID[size]), answer
+    count = set_nodes(problem, size)
+    return ["largest", "--grid", count], lambda: fs.largest_efr(problem, grid=count), answer
 
 
 def largest_peer(problem, size):
     from set_peers import reachability
 
-    *seconds, safe = reachability(problem, GRID[size], 5 * problem.plant.dt)
+    *seconds, safe = reachability(problem, set_nodes(problem, size), 5 * problem.plant.dt)
     return "hj-reachability", *seconds, f"{safe.mean():.1%}"
 
 

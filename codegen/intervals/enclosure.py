@@ -4,12 +4,14 @@ import casadi as ca
 import numpy as np
 from numpy.typing import NDArray
 
+from feasym.codegen.cores import on_threads, usable_cores
 from feasym.codegen.intervals.arithmetic import HUGE, INPUT
 from feasym.codegen.intervals.interpreter import enclose
 from feasym.codegen.intervals.tape import Tape
 from feasym.codegen.program import Program
 
 Floats = NDArray[np.float64]
+_WORK_FOR_A_THREAD = 100_000
 
 
 class Enclosure:
@@ -53,5 +55,12 @@ class Enclosure:
             work[self._seeds, 1 + tape.rows[self._seeds, 1]] = 1.0
         bounds = np.empty((count, 2, len(tape.results)))
         slopes = np.empty((with_slopes, 2, len(tape.results), varying))
-        enclose(tape.rows, tape.numbers, tape.results, boxes, middles, work, np.ones(len(work), bool), bounds, slopes)
+        threads = max(1, min(usable_cores(), count * work.size // _WORK_FOR_A_THREAD))
+
+        def share(thread: int) -> None:
+            part = slice(count * thread // threads, count * (thread + 1) // threads)
+            given = boxes[part], middles[part], work.copy(), np.ones(len(work), bool)
+            enclose(tape.rows, tape.numbers, tape.results, *given, bounds[part], slopes[part])
+
+        on_threads(share, range(threads))
         return bounds, slopes

@@ -1,7 +1,6 @@
 """A feedback law as plain data, and the compiled form that evaluates it and runs it. States are columns."""
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
@@ -10,7 +9,7 @@ import casadi as ca
 import numpy as np
 import sympy as sp
 
-from feasym.codegen.cores import usable_cores
+from feasym.codegen.cores import on_threads, usable_cores
 from feasym.solvers.constrained.task import Task
 from feasym.solvers.core.arrays import Floats, Ints, Mask
 from feasym.solvers.core.clearance import clear_of_curved_limits
@@ -89,16 +88,12 @@ class Law(PlainData):
     def share_out(self, loop: Callable[..., None], machine: "Machine", settings: Any, *arrays: Any) -> None:
         """Run a kernel over the rows of the arrays, on every core."""
         count, cores = len(arrays[0]), usable_cores()
-        size = max(_STATES_A_TASK, count // (4 * cores) + 1)
+        size = max(_STATES_A_TASK, count // (4 * cores) + 1) if count > 4 * _STATES_A_TASK else count + 1
 
         def part(start: int) -> None:
             loop(machine, self._work(), *settings, *(array[start : start + size] for array in arrays))
 
-        if count <= 4 * _STATES_A_TASK:
-            loop(machine, self._work(), *settings, *arrays)
-            return
-        with ThreadPoolExecutor(cores) as pool:
-            list(pool.map(part, range(0, count, size)))
+        on_threads(part, range(0, count, size))
 
     def settled(self) -> "Law":
         """The law with an `arrival`, if runs from all round the setpoint close in safely. That shortens later runs."""

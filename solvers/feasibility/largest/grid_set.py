@@ -4,14 +4,13 @@ The tabulated margin only chooses inputs and marks the core. Everywhere else a s
 keeps the constraints. The next state's run is the rest of that one, so the set is invariant between nodes too.
 """
 
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from feasym.codegen.cores import usable_cores
+from feasym.codegen.cores import on_threads, usable_cores
 from feasym.solvers.core.arrays import Floats, Ints, Mask
 from feasym.solvers.core.grid_function import GridFunction
 from feasym.solvers.core.model import Model, lowered
@@ -192,11 +191,7 @@ class GridSet(SafeSet):
 
         workers = usable_cores()
         size = max(_RUNS_A_TASK // (1 + least_steps // 10), count // (8 * workers), 1)
-        if count > size:
-            with ThreadPoolExecutor(workers) as pool:
-                list(pool.map(task, range(0, count, size)))
-        elif count:
-            task(0)
+        on_threads(task, range(0, count, size))
         return Runs(fates, peaks, inputs.T)
 
     def _assess(self, states: Floats, retry: bool = True) -> tuple[Floats, Mask, Mask]:

@@ -1,12 +1,11 @@
 """The largest EFR as a map."""
 
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from feasym.codegen.cores import usable_cores
+from feasym.codegen.cores import on_threads
 from feasym.solvers.core.arrays import Floats, Ints, Mask, as_states, describe
 from feasym.solvers.core.goal import Goal
 from feasym.solvers.core.grid import Grid
@@ -53,8 +52,7 @@ class LargestEFR(FeasibilityMap):
 
         # A table is read by compiled code, which threads can share. A polytope's solvers hold state.
         if hasattr(safe_set, "table") and labels.size > _CHUNK:
-            with ThreadPoolExecutor(usable_cores()) as pool:
-                list(pool.map(fill, range(0, labels.size, _CHUNK)))
+            on_threads(fill, range(0, labels.size, _CHUNK))
         else:
             list(map(fill, range(0, labels.size, _CHUNK)))
         violating = labels == Label.VIOLATING
