@@ -7,6 +7,7 @@ import numpy as np
 
 from feasym.solvers.core.arrays import Floats
 from feasym.solvers.core.between import REACH
+from feasym.solvers.core.controller import Memory
 from feasym.solvers.core.loop import ClosedLoop
 from feasym.solvers.core.model import Kernel, Model
 from feasym.solvers.core.runs import Ends, Fate, Runs
@@ -23,25 +24,26 @@ def _stride(model: Model) -> tuple[int, Kernel]:
     return length, model.kernel(ca.vertcat(*states[1:]), compiled=True)
 
 
-def coast(loop: ClosedLoop, states: Floats, inputs: Floats) -> Ends:
+def coast(loop: ClosedLoop, states: Floats, memory: Memory) -> Ends:
     """The runs with their inputs held. Only those that stay clear of every constraint can survive."""
-    model, runs = loop.model, Runs(states, inputs)
+    assert loop.coasting
+    model, runs, inputs = loop.model, Runs(states, memory), loop.coasting(memory)[0]
     length, stride = _stride(model)
     for tick in range(BLOCK, STEP_BUDGET + 1, BLOCK):
         if not (count := runs.compress()):
             break
-        path = np.empty((len(states), BLOCK + 1, count))
+        path, u = np.empty((len(states), BLOCK + 1, count)), inputs.take(runs.index, 1)
         path[:, 0] = runs.x
         for step in range(0, BLOCK, length):
-            ahead = stride(runs.x, runs.memory).reshape(length, len(states), count)
+            ahead = stride(runs.x, u).reshape(length, len(states), count)
             path[:, step + 1 : step + 1 + length], runs.x = ahead.transpose(1, 0, 2), ahead[-1]
         runs.step += BLOCK
-        held = np.tile(runs.memory, BLOCK + 1) if not model.on_state.all() else runs.memory[:, 0]
+        held = np.tile(u, BLOCK + 1) if not model.on_state.all() else u[:, 0]
         excess = model.excess(path.reshape(len(states), -1), held).reshape(-1, BLOCK + 1, count)
         # Clear by more than a step's reach, so that nothing breaks between the samples either.
         with np.errstate(invalid="ignore", over="ignore"):
             reach = REACH * (np.abs(np.diff(path, axis=1)) / model.scales.state[:, None, None]).max(0)
             runs.end(~(excess[:, 1:].max(0, initial=-np.inf) + reach <= 0).all(0), Fate.UNDECIDED)
         if tick > MINIMUM_STEPS // 4:
-            watch_trend(runs, loop, excess[:, 1:], model.wrapped(path[:, ::5]), tick, probing=False)
+            watch_trend(runs, loop, excess[:, 1:], model.wrapped(path[:, ::5]), tick)
     return runs.ends

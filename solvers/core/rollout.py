@@ -73,7 +73,7 @@ def _run(loop: ClosedLoop, starts: Floats, closed_loop: bool, watch: Watch) -> E
         if last is not None:
             runs.end(runs.step >= last, Fate.LASTED)
         elif tick >= MINIMUM_STEPS // 4:
-            watch_trend(runs, loop, excess[:, None], runs.x[:, None], tick, probing=loop.autonomous)
+            watch_trend(runs, loop, excess[:, None], runs.x[:, None], tick)
     watch(len(runs.index))
     if loop.distance:
         runs.ends.fate[np.isin(runs.ends.fate, (Fate.FIXED_POINT, Fate.SURVIVED, Fate.LASTED))] = Fate.NOT_REACHED
@@ -123,13 +123,8 @@ def _review(runs: Runs, loop: ClosedLoop, before: Floats, remembered: Memory, ti
         return
     if loop.foresee:
         _leap(runs, loop.foresee(runs.x, runs.memory))
-    if loop.coasting and not loop.goal and tick in _COASTING_REVIEWS:
-        inputs, steady = loop.coasting(runs.memory)
-        if len(tried := np.flatnonzero(steady & runs.open)):
-            coasted = coast(loop, runs.x[:, tried], inputs[:, tried])
-            lasting = coasted.fate == Fate.SURVIVED
-            runs.step[tried[lasting]] += coasted.step[lasting]
-            runs.end(np.isin(np.arange(len(motion)), tried[lasting]), Fate.SURVIVED)
+    if not loop.goal and tick in _COASTING_REVIEWS:
+        _coast(runs, loop)
     # Where the controller can prove a run endless, it gets the time to.
     if tick <= (MINIMUM_STEPS // 4 if loop.foresee else 0) or tick % _REVIEW_PERIOD:
         return
@@ -147,6 +142,14 @@ def _review(runs: Runs, loop: ClosedLoop, before: Floats, remembered: Memory, ti
     fading = (motion < 1e-13) & (motion < runs.motion[runs.index] / 2) & (runs.motion[runs.index] > 1e-13)
     runs.end(fading & (runs.piece[runs.index] < 0) & (loop.model.growth < 1 + 1e-9), Fate.ATTRACTED)
     runs.motion[runs.index] = motion
+
+
+def _coast(runs: Runs, loop: ClosedLoop) -> None:
+    if loop.coasting and len(tried := np.flatnonzero(loop.coasting(runs.memory)[1] & runs.open)):
+        coasted = coast(loop, runs.x[:, tried], runs.memory[:, tried])
+        lasting = coasted.fate == Fate.SURVIVED
+        runs.step[tried[lasting]] += coasted.step[lasting]
+        runs.end(np.isin(np.arange(len(runs.index)), tried[lasting]), Fate.SURVIVED)
 
 
 def _leap(runs: Runs, outlook: Outlook) -> None:

@@ -18,12 +18,12 @@ STEADY = 1.998  # a drift that gains this many times the ground in a span twice 
 _SPAN = 6  # from this row on, `Runs.ground` is about the present span
 
 
-def watch_trend(runs: Runs, loop: ClosedLoop, block: Floats, path: Floats, tick: int, *, probing: bool) -> None:
+def watch_trend(runs: Runs, loop: ClosedLoop, block: Floats, path: Floats, tick: int) -> None:
     """End the runs that no longer close on a constraint or break new ground, judged over spans of steps that double.
 
     A run closes if a row peaks higher than in the span before, or has only risen over the span's last quarter.
     `block` holds the rows as (row, step, run) for the latest steps, up to `tick`, and `path` some of their states.
-    `probing` lets the loop be tried ahead of a drift, to see if anything changes along its line.
+    An autonomous loop is tried ahead of a drift, to see if anything changes along its line.
     """
     excess = block[:, -1]
     if runs.trend is None or runs.ground is None:
@@ -52,7 +52,7 @@ def watch_trend(runs: Runs, loop: ClosedLoop, block: Floats, path: Floats, tick:
             real = suspect | (rise > _PEAK_SCATTER * (peak - trough)) | (rise > 1.5 * earlier_rise)
             closing = ((real & (rise > TOLERANCE / 100)) | (excess - rise_start > TOLERANCE / 100)).any(0)
         earlier_rise[:] = np.where(real & (rise > 0), rise, np.inf)
-        if probing and (asked := roaming & ~closing & runs.open).any():
+        if loop.autonomous and (asked := roaming & ~closing & runs.open).any():
             roaming[asked] = ~Probes(loop, runs.x, runs.memory).only(asked).drift_steadily()
         if tick == STEP_BUDGET:
             runs.end(~closing & ~roaming, Fate.SURVIVED)
