@@ -99,8 +99,10 @@ def test_ctrl_c_leaves_earlier_files_whole(tmp_path):
         text=True,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
-        time.sleep(3)
+        while process.poll() is None and not (unfinished := list(earlier.parent.glob("unfinished-map-*"))):
+            time.sleep(0.05)
         process.send_signal(signal.SIGINT)
         assert "Traceback" not in process.communicate(timeout=30)[1]
     assert process.returncode == 130
-    assert [path.read_text() for path in earlier.parent.iterdir()] == ["earlier"]
+    assert set(earlier.parent.iterdir()) == {earlier, *unfinished}
+    assert earlier.read_text() == "earlier"
