@@ -90,7 +90,9 @@ class _Cache(caching.NullCache):  # type: ignore[misc]
         function = self._function
         machine = (numba.__version__, sys.version, context.codegen().magic_tuple(), numba.config.BOUNDSCHECK)
         name = (function.__module__, function.__qualname__, function.__code__.co_firstlineno)
-        return cache.key_of(machine, name, signature, _digest(__file__), _ingredients(function))
+        return cache.key_of(
+            machine, name, signature, _digest(__file__), _digest(inspect.getfile(Unbuilt)), _ingredients(function)
+        )
 
 
 def _ingredients(function: Any) -> list[str]:

@@ -26,7 +26,8 @@ class Standalone:
     """
 
     def __init__(self, name: str, sources: Iterable[Path]) -> None:
-        self._name, self._sources = name, sorted([*sources, Path(__file__), Path(__file__).with_name("jit.py")])
+        compiler = (Path(__file__).with_name(f"{module}.py") for module in ("jit", "standalone", "unbuilt"))
+        self._name, self._sources = name, sorted([*sources, *compiler])
         self._entry: Any = None
         self._lock = threading.Lock()
 

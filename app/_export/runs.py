@@ -5,6 +5,7 @@ import numpy as np
 
 from feasym._export.printers import graph, grid_look_up, table
 from feasym.solvers.core.model import lowered
+from feasym.solvers.core.trend import FAINT, STEADY
 from feasym.solvers.feasibility.largest.grid_set import GridSet
 from feasym.symbolic.errors import ModelError
 
@@ -40,6 +41,7 @@ def safest_runs(safe_set: GridSet) -> str:
     return f"""
 enum {{ {", ".join(f"{name} = {size}" for name, size in sizes.items())} }};
 static const double level_floor = {float(safe_set.floor)!r}, core_level = {level!r};
+static const double faint = {FAINT!r}, steady = {STEADY!r};
 {table("tried", game.inputs)}{table("spacing", game.spacing)}{table("searched", game.bounds)}\
 {table("overstated", game.disturbances)}{table("per_scale", matters / game.scales)}
 {graph("advance", ca.cse(ca.vertcat(after, *rows)), x=x, u=u, w=w)}{_RUNS}"""
@@ -123,10 +125,10 @@ static int in_doubt(Trend trends[], const double after[], int watched)
         const double rise = t->high - t->earlier_high, fall = t->earlier_low - t->low, swing = t->high - t->low;
         if (i >= STATES) {
             doubt |= rise > 1e-11 + 1e-3 * fmin(swing, -t->high);
-            doubt |= 1e-9 + swing / 2 < fall && fall < 2 * (1 - 1e-3) * t->earlier_fall;
+            doubt |= 1e-9 + swing / 2 < fall && fall < steady * t->earlier_fall;
         } else if (watched) {
             doubt |= (fmax(rise, fall) - swing / 20) * per_scale[i] > 1e-9;
-            doubt |= swing * per_scale[i] > 1e-5 && -(rise + fall) > swing / 20;
+            doubt |= swing * per_scale[i] > faint && -(rise + fall) > swing / 20;
         }
         *t = (Trend){after[i], after[i], t->high, t->low, fall};
     }

@@ -8,8 +8,8 @@ from feasym.codegen.jit import kernel, lean
 
 Pair = tuple[float, float]
 
-ADD, SUB, MUL, DIV, NEG, SQ, TWICE, INV = (
-    getattr(ca, f"OP_{name}") for name in ("ADD", "SUB", "MUL", "DIV", "NEG", "SQ", "TWICE", "INV")
+ADD, SUB, MUL, DIV, NEG, SQ, INV = (
+    getattr(ca, f"OP_{name}") for name in ("ADD", "SUB", "MUL", "DIV", "NEG", "SQ", "INV")
 )
 SIN, COS, TAN, SINH, COSH, TANH = (getattr(ca, f"OP_{name}") for name in ("SIN", "COS", "TAN", "SINH", "COSH", "TANH"))
 ASIN, ACOS, ATAN, ASINH, ACOSH, ATANH = (

@@ -121,16 +121,14 @@ class Model:
             return "discrete", 1
         if plant.method in (None, "exact") and plant.samples_exactly:
             return "exact", 1
-        jacobian, idle, m = ca.jacobian(self.f, self.x), self.idle, len(self.bounds)
+        jacobian, m = ca.jacobian(self.f, self.x), len(self.bounds)
         if plant.method in ("euler", "rk4"):
             substeps = 1 if plant.substeps is None else int(plant.number(plant.substeps))
-            require_stable(plant.method, substeps, self.at(self.window.mean(1), idle, jacobian)[0], self.dt)
+            require_stable(plant.method, substeps, self.at(self.window.mean(1), self.idle, jacobian)[0], self.dt)
             return plant.method, substeps
         others = [[plant.number(each.low), plant.number(each.high)] for each in plant.disturbances + plant.signals]
-        ranges, usual = (
-            np.vstack([self.bounds, *others]),
-            np.r_[idle, self.nominal, self.values[len(plant.parameters) :]],
-        )
+        ranges = np.vstack([self.bounds, *others])
+        usual = np.r_[self.idle, self.nominal, self.values[len(plant.parameters) :]]
         ranges = np.where(np.isfinite(ranges), ranges, usual[:, None] + [-1.0, 1.0])
         slope = self.kernel(ca.vec(jacobian))
         return "rk4", accurate_substeps(

@@ -62,9 +62,8 @@ def _run(loop: ClosedLoop, starts: Floats, closed_loop: bool, watch: Watch) -> E
         on_state = excess if model.on_state.all() else excess[model.on_state]
         _judge(runs, on_state)
         unmarked = runs.open & ~runs.ends.between[runs.index]
-        runs.ends.between[runs.index[loop.broken_between((before, action.inputs, w), runs.x, on_state, unmarked)]] = (
-            True
-        )
+        broken = loop.broken_between((before, action.inputs, w), runs.x, on_state, unmarked)
+        runs.ends.between[runs.index[broken]] = True
         if loop.distance:
             excess = np.vstack([excess, -_arrive(runs, loop.distance)])  # closing on the target is a trend too
 

@@ -17,7 +17,7 @@ from feasym.symbolic.problem import Problem
 MAX_RECORDED = 200_000_000
 _CONTINUOUS_SAMPLES = 1001
 _JUDGED_AT_ONCE = 4096
-_DIVERGED = 1e9  # in windows
+DIVERGED = 1e9  # in windows
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -183,7 +183,7 @@ def run_continuous(loop: ClosedLoop, starts: Floats, duration: float) -> Record:
         slope = np.vstack([f(x, u, w, t), model.stage(x, u, w, t)])[:, 0]
         if (
             not np.isfinite(slope).all()
-            or np.abs((x.T - model.scales.centre) / np.ptp(model.window, axis=1)).max() > _DIVERGED
+            or np.abs((x.T - model.scales.centre) / np.ptp(model.window, axis=1)).max() > DIVERGED
         ):
             raise SolverError("diverged", t)
         return slope

@@ -7,9 +7,8 @@ import numpy as np
 from feasym.solvers.core.arrays import Floats
 from feasym.solvers.core.controller import Controller, Status
 from feasym.solvers.core.loop import ClosedLoop
+from feasym.solvers.core.trajectory import DIVERGED
 from feasym.symbolic.rows import Limit
-
-_DIVERGED = 1e9
 
 
 @dataclass(frozen=True)
@@ -39,7 +38,7 @@ def why_stopped(loop: ClosedLoop, state: Floats, status: Status, step: int) -> s
     if action.status[0] == Status.NOT_FINITE:
         return "the controller gives an input that is not finite"
     after = loop.step(x, action.inputs, *loop.surroundings(x, step))[:, 0]
-    if not np.isnan(after).any() or np.abs(state / loop.model.scales.state).max() > _DIVERGED:
+    if not np.isnan(after).any() or np.abs(state / loop.model.scales.state).max() > DIVERGED:
         return why_no_input(loop.controller, state, status)
     names = ", ".join(state.name for state, value in zip(plant.states, after, strict=True) if np.isnan(value))
     return (
