@@ -24,23 +24,23 @@ if TYPE_CHECKING:
     from feasym.solvers.core.analysis import discretize as discretize
     from feasym.solvers.core.analysis import equilibria as equilibria
     from feasym.solvers.core.analysis import linearize as linearize
-    from feasym.solvers.core.trajectory import Trajectory as Trajectory
-    from feasym.solvers.feasibility.largest.api import invariant_set as invariant_set
-    from feasym.solvers.feasibility.largest.api import largest_efr as largest_efr
-    from feasym.solvers.feasibility.largest.api import mpc_ifr as mpc_ifr
-    from feasym.solvers.feasibility.largest.api import tune as tune
     from feasym.solvers.feasibility.result import FeasibilityMap as FeasibilityMap
     from feasym.solvers.feasibility.result import Label as Label
-    from feasym.solvers.feasibility.running_controller import controller as controller
-    from feasym.solvers.feasibility.safety.api import safety_filter as safety_filter
     from feasym.solvers.feasibility.shares import shares as shares
-    from feasym.solvers.feasibility.simulation import simulate as simulate
     from feasym.solvers.hjb.api import learn_hjb as learn_hjb
     from feasym.solvers.hjb.api import solve_hjb as solve_hjb
     from feasym.solvers.hjb.data import Log as Log
     from feasym.solvers.hjb.data import collect as collect
+    from feasym.solvers.loop.running_controller import controller as controller
+    from feasym.solvers.loop.simulation import simulate as simulate
+    from feasym.solvers.loop.trajectory import Trajectory as Trajectory
     from feasym.solvers.proofs.api import certify as certify
     from feasym.solvers.proofs.api import check as check
+    from feasym.solvers.viability.api import invariant_set as invariant_set
+    from feasym.solvers.viability.api import largest_efr as largest_efr
+    from feasym.solvers.viability.api import mpc_ifr as mpc_ifr
+    from feasym.solvers.viability.api import tune as tune
+    from feasym.solvers.viability.filter.api import safety_filter as safety_filter
     from feasym.symbolic.algebra import prev as prev
     from feasym.symbolic.basis import Basis as Basis
     from feasym.symbolic.errors import ModelError as ModelError
@@ -70,12 +70,12 @@ _HOMES = {
     "Plant": "symbolic.plant",
     "Problem": "symbolic.problem",
     "SolverError": "symbolic.errors",
-    "Trajectory": "solvers.core.trajectory",
+    "Trajectory": "solvers.loop.trajectory",
     "certify": "solvers.proofs.api",
     "check": "solvers.proofs.api",
     "collect": "solvers.hjb.data",
     "compare_constrained": "solvers.constrained.api",
-    "controller": "solvers.feasibility.running_controller",
+    "controller": "solvers.loop.running_controller",
     "discretize": "solvers.core.analysis",
     "equilibria": "solvers.core.analysis",
     "export": "_export",
@@ -87,28 +87,28 @@ _HOMES = {
     "from_mechanics": "symbolic.mechanics",
     "generate": "codegen.generate",
     "hjb_residual": "symbolic.hjb",
-    "invariant_set": "solvers.feasibility.largest.api",
-    "largest_efr": "solvers.feasibility.largest.api",
+    "invariant_set": "solvers.viability.api",
+    "largest_efr": "solvers.viability.api",
     "learn_hjb": "solvers.hjb.api",
     "linearize": "solvers.core.analysis",
     "load": "models",
     "load_result": "_saving",
-    "mpc_ifr": "solvers.feasibility.largest.api",
+    "mpc_ifr": "solvers.viability.api",
     "plot": "_plot",
     "prev": "symbolic.algebra",
     "read_log": "_logs",
     "report": "_report",
-    "safety_filter": "solvers.feasibility.safety.api",
+    "safety_filter": "solvers.viability.filter.api",
     "save": "_saving",
     "shares": "solvers.feasibility.shares",
-    "simulate": "solvers.feasibility.simulation",
+    "simulate": "solvers.loop.simulation",
     "solve_consensus": "solvers.consensus.api",
     "solve_constrained": "solvers.constrained.api",
     "solve_hjb": "solvers.hjb.api",
     "to_control": "_bridges.control_out",
     "to_gymnasium": "_bridges.gym",
     "to_xarray": "_bridges.datasets",
-    "tune": "solvers.feasibility.largest.api",
+    "tune": "solvers.viability.api",
 }
 __all__ = list(_HOMES)
 

@@ -13,7 +13,7 @@ from feasym.solvers.core.goal import Goal
 from feasym.solvers.core.grid import Grid
 from feasym.solvers.feasibility.mapping import chosen_states, solve_map
 from feasym.solvers.feasibility.result import FeasibilityMap
-from feasym.solvers.feasibility.setup import Setup
+from feasym.solvers.loop.setup import Setup
 from feasym.symbolic.errors import ModelError, shorten
 from feasym.symbolic.problem import Problem
 
@@ -31,6 +31,7 @@ def feasibility_map(
     disturbance: Any = None,
     target: Any = None,
     duration: Any = None,
+    max_steps: int | None = None,
     executor: Executor | None = None,
     checkpoint: str | PathLike[str] | Checkpoints | None = None,
 ) -> FeasibilityMap:
@@ -41,6 +42,7 @@ def feasibility_map(
     points, samples: in place of the grid, states of shape (k, n), or a count of quasi-random ones.
     plant, disturbance: the true plant, and "nominal", values, or a function of the time and a batch of states.
     target, duration: in place of safe for ever, reaching these relations safely, or safe for this long.
+    max_steps: after so many steps, a run that is neither lost nor shown to be endless is `LASTING`.
     executor: any `concurrent.futures` executor. By default, this machine's cores.
     checkpoint: a folder in which a long map saves as it goes, so that the same call finishes the rest.
     """
@@ -48,7 +50,7 @@ def feasibility_map(
     goal = Goal.of(problem.plant, target, duration)
     if goal and not closed_loop:
         raise ModelError("closed_loop: a target or a duration is about the closed loop; leave one of the two out.")
-    setup = Setup.of(problem, controller, plant=plant, disturbance=disturbance, goal=goal)
+    setup = Setup.of(problem, controller, plant=plant, disturbance=disturbance, goal=goal, max_steps=max_steps)
     if disturbance is None and (setup.true or problem).plant.disturbances:
         raise ModelError(
             'disturbance: the plant has [disturbances], so say which to map: "nominal", values or a function.'

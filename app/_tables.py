@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 import numpy as np
 
 from feasym.solvers.core.arrays import Floats
-from feasym.solvers.core.trajectory import Trajectory
 from feasym.solvers.feasibility.result import FeasibilityMap, Label
+from feasym.solvers.loop.trajectory import Trajectory
 from feasym.symbolic.plant import Plant
 
 if TYPE_CHECKING:

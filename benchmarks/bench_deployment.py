@@ -10,7 +10,7 @@ from feasym._export.printers import named
 from feasym.codegen.program import Program
 from feasym.codegen.routine import Routine
 from feasym.codegen.targets import c
-from feasym.solvers.core.controller import Status
+from feasym.solvers.control.controller import Status
 
 
 def exported(controller):
@@ -30,7 +30,7 @@ def compare(job, controller, count):
     ours, found = timed(lambda: law([states]), 5)
 
     # DAQP's time leaves out the limits' matrix product and the checks of its answers.
-    program, solver = mpc.program, mpc.atlas.solver
+    program, solver = mpc.program, mpc.critical.solver
     upper = program.W @ program.scaled(states.T) / solver.norms
     given = np.repeat(program.c[:, None], count, 1), np.full(upper.shape, -np.inf), upper
     theirs, _ = timed(lambda: solver.daqp.solve(*given), 2)

@@ -9,7 +9,7 @@ from set_peers import invariant_polytope, reachability
 
 import feasym as fs
 from feasym.solvers.core.model import lowered
-from feasym.solvers.feasibility.largest.polytope_set import PolytopeSet
+from feasym.solvers.viability.polytope_set import PolytopeSet
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 import largest_oracle as oracle

@@ -6,11 +6,11 @@ import casadi as ca
 import numpy as np
 
 from feasym._extras import require
+from feasym.solvers.control.controller import Action, Memory, Status
 from feasym.solvers.core.arrays import Floats, describe
-from feasym.solvers.core.controller import Action, Memory, Status
 from feasym.solvers.core.model import lowered
-from feasym.solvers.feasibility.obstacle import why_no_input
-from feasym.solvers.feasibility.setup import Setup
+from feasym.solvers.loop.failures import why_no_input
+from feasym.solvers.loop.setup import Setup
 from feasym.symbolic.algebra import degree
 from feasym.symbolic.errors import ModelError, SolverError, shorten
 from feasym.symbolic.plant import Plant

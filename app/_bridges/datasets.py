@@ -6,8 +6,8 @@ import numpy as np
 
 from feasym._extras import require
 from feasym._tables import own_name
-from feasym.solvers.core.trajectory import Trajectory
 from feasym.solvers.feasibility.result import FeasibilityMap, Label
+from feasym.solvers.loop.trajectory import Trajectory
 from feasym.symbolic import model_file
 from feasym.symbolic.errors import ModelError, shorten
 from feasym.symbolic.variables import Variable

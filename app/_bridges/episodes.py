@@ -10,13 +10,13 @@ import numpy as np
 
 from feasym._bridges.starts import starts_in
 from feasym.codegen.targets import native
+from feasym.solvers.control.policies import Policy
 from feasym.solvers.core.arrays import Floats
 from feasym.solvers.core.goal import steps_in
-from feasym.solvers.core.loop import ClosedLoop, checked_disturbance
 from feasym.solvers.core.model import lowered
-from feasym.solvers.core.policies import Policy
 from feasym.solvers.core.signals import checked_signals
 from feasym.solvers.core.tolerance import TOLERANCE
+from feasym.solvers.loop.closed_loop import ClosedLoop, checked_disturbance
 from feasym.symbolic.errors import ModelError, choice, located, shorten
 from feasym.symbolic.problem import Problem, require_problem
 

@@ -130,7 +130,7 @@ def mpc_with(problem: "Problem", **given: Any) -> "MPC":
 
 
 def controller_with(problem: "Problem", policy: list[str] | None, fallback: list[str] | None, **keys: Any) -> Any:
-    from feasym.solvers.feasibility.running_controller import controller
+    from feasym.solvers.loop.running_controller import controller
 
     if policy and (clash := [key for key, value in keys.items() if value is not None]):
         raise ModelError(f"--{clash[0]} sets the MPC, which --policy replaces; leave one of the two out.")

@@ -15,7 +15,7 @@ from feasym._files import atomic
 from feasym._kinds import handler, kind_name
 from feasym.codegen.targets import c, casadi, numpy
 from feasym.codegen.verification.check import Verifier
-from feasym.solvers.feasibility.setup import Setup
+from feasym.solvers.loop.setup import Setup
 from feasym.symbolic.errors import ModelError, choice, located
 from feasym.symbolic.plant import Plant
 from feasym.symbolic.problem import Problem

@@ -10,7 +10,7 @@ from feasym.solvers.constrained import kernels
 from feasym.solvers.constrained.law import Law
 from feasym.solvers.constrained.result import ConstrainedSolution
 from feasym.solvers.core.tolerance import TOLERANCE
-from feasym.solvers.core.trend import FAINT, STEADY
+from feasym.solvers.loop.trend import FAINT, STEADY
 
 _CASES = 400
 

@@ -196,7 +196,7 @@ static int clear(const double x[], const double u[], int test)
         for (int i = 0; i < STATES + ROWS; ++i)
             if (!isfinite(out[i]) || (i >= STATES && out[i] > 0)) return 0;
         if (!look_up(out, at)) return 0;
-        if ((margin > 0 || SAMPLES > 1) && at[HAS_CORE != 0 ? FENCED : HOPEFUL] > -margin) return 0;
+        if ((margin > 0 || SAMPLES > 1) && at[HAS_CORE != 0 ? PESSIMISTIC : OPTIMISTIC] > -margin) return 0;
         if (test == BY_RUN && !lasts(out, 0, first)) return 0;
     }
     return 1;

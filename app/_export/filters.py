@@ -14,10 +14,10 @@ from feasym._export.sets import limits_test
 from feasym.solvers.core.arrays import Floats, Ints, Mask
 from feasym.solvers.core.model import Model, lowered
 from feasym.solvers.core.tolerance import TOLERANCE
-from feasym.solvers.feasibility.largest.game import disturbance_samples, input_samples, searched_bounds, worst_limit
-from feasym.solvers.feasibility.largest.polytope_set import PolytopeSet
-from feasym.solvers.feasibility.safety.api import SafetyFilter
-from feasym.solvers.feasibility.safety.barrier import Barrier
+from feasym.solvers.viability.filter.api import SafetyFilter
+from feasym.solvers.viability.filter.barrier import Barrier
+from feasym.solvers.viability.game import disturbance_samples, input_samples, worst_limit
+from feasym.solvers.viability.polytope_set import PolytopeSet
 
 _INPUT_ROW, _REQUIRED, _SLOWING = range(3)
 
@@ -37,7 +37,7 @@ def safety(subject: SafetyFilter) -> Library:
         code += grid_tables(safe_set) + limits_test(model) + safest_runs(safe_set)
         code, count = code + table("disturbances", disturbance_samples(model)) + filter_code.SEARCH, 400
 
-    states, ends = sample_states(model, count), searched_bounds(model)
+    states, ends = sample_states(model, count), model.searched_bounds
     wanted = ends[:, :1] + np.diff(ends) * np.random.default_rng(2).uniform(-0.1, 1.1, (len(ends), count))
     inputs, found = subject.correct(states, wanted)
     accepts = partial(_confirmed, subject, model.wrapped(states))

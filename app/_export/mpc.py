@@ -10,13 +10,13 @@ import numpy as np
 from feasym._export.library import Cases, Entry, Library, fixed_values, sample_states
 from feasym._export.printers import named, table, wrapping
 from feasym.codegen.routine import harmless
+from feasym.solvers.control.controller import Status
+from feasym.solvers.control.mpc.casadi import nonlinear_function, quadratic_function
+from feasym.solvers.control.mpc.regions.explicit import ExplicitLaw, explicit_law
+from feasym.solvers.control.mpc.regions.mpc import LinearMPC
 from feasym.solvers.core.arrays import Floats, describe
-from feasym.solvers.core.controller import Status
 from feasym.solvers.core.tolerance import TOLERANCE
-from feasym.solvers.feasibility.linear.explicit import ExplicitLaw, explicit_law
-from feasym.solvers.feasibility.linear.mpc import LinearMPC
-from feasym.solvers.feasibility.portable import nonlinear_function, quadratic_function
-from feasym.solvers.feasibility.setup import Setup
+from feasym.solvers.loop.setup import Setup
 from feasym.symbolic.errors import ModelError, SolverError
 from feasym.symbolic.mpc import MPC
 

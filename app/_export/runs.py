@@ -5,20 +5,20 @@ import numpy as np
 
 from feasym._export.printers import graph, grid_look_up, table
 from feasym.solvers.core.model import lowered
-from feasym.solvers.core.trend import FAINT, STEADY
-from feasym.solvers.feasibility.largest.grid_set import GridSet
+from feasym.solvers.loop.trend import FAINT, STEADY
+from feasym.solvers.viability.grid_set import GridSet
 from feasym.symbolic.errors import ModelError
 
 MAX_NODES = 2_000_000
-SLACK = 1e-9  # far above the round-off of a look-up, so that C is never the more hopeful
+SLACK = 1e-9  # far above the round-off of a look-up, so that C is never the more optimistic
 
 
 def grid_tables(safe_set: GridSet) -> str:
-    """`look_up(x, at)`, which fills in at[FENCED], at[HOPEFUL] and at[CORE]."""
-    if (nodes := safe_set.fenced.values.size) > MAX_NODES:
+    """`look_up(x, at)`, which fills in at[PESSIMISTIC], at[OPTIMISTIC] and at[CORE]."""
+    if (nodes := safe_set.pessimistic.values.size) > MAX_NODES:
         raise ModelError(f"resolution: {nodes:,} nodes are more than the {MAX_NODES:,} of a C table; lower it.")
-    tables = grid_look_up("look_up", safe_set.fenced, safe_set.hopeful, safe_set.core)
-    return f"enum {{ FENCED, HOPEFUL, CORE }};\n{tables}"
+    tables = grid_look_up("look_up", safe_set.pessimistic, safe_set.optimistic, safe_set.core)
+    return f"enum {{ PESSIMISTIC, OPTIMISTIC, CORE }};\n{tables}"
 
 
 def safest_runs(safe_set: GridSet) -> str:
@@ -34,9 +34,9 @@ def safest_runs(safe_set: GridSet) -> str:
     then = step(after, u, w, model.values, 0.0)[1]
     rows = [(then if alone else now)[i] for i, alone in enumerate(model.on_state.tolist() or [True])]
     sizes = {"STATES": x.numel(), "INPUTS": u.numel(), "ROWS": len(rows), "TRIED": len(game.inputs)}
-    sizes |= {"DISTURBANCES": w.numel(), "SAMPLES": len(game.disturbances), "PATIENCE": safe_set.patience}
+    sizes |= {"DISTURBANCES": w.numel(), "SAMPLES": len(game.disturbances), "PATIENCE": safe_set.max_steps}
     sizes |= {"ROUNDS": safe_set.rounds, "HAS_CORE": int(safe_set.has_core)}
-    matters = np.array([len(axis) > 1 for axis in safe_set.fenced.axes])
+    matters = np.array([len(axis) > 1 for axis in safe_set.pessimistic.axes])
     level = float(safe_set.core_level) if safe_set.has_core else 0.0
     return f"""
 enum {{ {", ".join(f"{name} = {size}" for name, size in sizes.items())} }};
@@ -61,7 +61,7 @@ static double score(const double x[], const double u[], int which, double after[
         for (int i = 0; i < STATES + ROWS; ++i) finite &= isfinite(out[i]) != 0;
         for (int r = 0; r < ROWS; ++r) h = fmax(h, out[STATES + r]);
         if (finite) {
-            if (!look_up(out, at)) at[which] = fmax(at[which], which == FENCED ? level_floor : -level_floor);
+            if (!look_up(out, at)) at[which] = fmax(at[which], which == PESSIMISTIC ? level_floor : -level_floor);
             value = fmax(at[which], h) + (1e-4 * h + (h > 0 ? 1e3 : 0.0));
         }
         if (k == 0 || value > worst) {
@@ -75,7 +75,7 @@ static double score(const double x[], const double u[], int which, double after[
 /* The listed inputs, then ever shorter steps to each side of the best; for longer while some break a constraint. */
 static double best_input(const double x[], int which, double best[], double best_after[])
 {
-    const int rounds = which == FENCED ? ROUNDS : 8;
+    const int rounds = which == PESSIMISTIC ? ROUNDS : 8;
     double least = INFINITY, width = 1.0, u[INPUTS + 1] = {0}, after[STATES + ROWS] = {0};
     int useful = 1, keeps = 0, breaks = 0;
     for (int trial = 0, done = 0, move = 0;; ++trial) {
@@ -170,9 +170,9 @@ static int follow(const double start[], int which, int least_steps, double first
 static int lasts(const double x[], int least_steps, double first[])
 {
     double at[3];
-    int fate = HAS_CORE != 0 ? follow(x, FENCED, least_steps, first) : BROKE;
-    if (fate == BROKE) fate = follow(x, HOPEFUL, least_steps, first);
+    int fate = HAS_CORE != 0 ? follow(x, PESSIMISTIC, least_steps, first) : BROKE;
+    if (fate == BROKE) fate = follow(x, OPTIMISTIC, least_steps, first);
     look_up(x, at);
-    return fate == IN_CORE || (fate == SETTLED && (SAMPLES == 1 || at[HAS_CORE != 0 ? FENCED : HOPEFUL] <= 0));
+    return fate == IN_CORE || (fate == SETTLED && (SAMPLES == 1 || at[HAS_CORE != 0 ? PESSIMISTIC : OPTIMISTIC] <= 0));
 }
 """

@@ -11,8 +11,8 @@ from feasym._export.runs import SLACK, grid_tables, safest_runs
 from feasym.solvers.core.arrays import Floats, Mask
 from feasym.solvers.core.model import Model, lowered
 from feasym.solvers.core.tolerance import TOLERANCE
-from feasym.solvers.feasibility.largest.game import disturbance_samples
-from feasym.solvers.feasibility.largest.result import LargestEFR
+from feasym.solvers.viability.game import disturbance_samples
+from feasym.solvers.viability.result import LargestEFR
 from feasym.symbolic.errors import ModelError
 
 CASES = 4000
@@ -35,7 +35,7 @@ def membership(region: LargestEFR) -> Library:
         if safe_set.has_core:
             level = float(safe_set.core_level)
             test += f"if (at[CORE] <= {level + SLACK!r})\n"
-            test += f"    return at[FENCED] <= {-SLACK!r} && at[CORE] <= {level - SLACK!r};\n"
+            test += f"    return at[PESSIMISTIC] <= {-SLACK!r} && at[CORE] <= {level - SLACK!r};\n"
         if safe_set.has_core and safe_set.step is not None:
             test, about = (
                 test + "return 0;",
@@ -44,7 +44,7 @@ def membership(region: LargestEFR) -> Library:
             expected &= safe_set.core(x) <= safe_set.core_level
         else:
             code += safest_runs(safe_set)
-            test += f"if (SAMPLES > 1 && at[HAS_CORE != 0 ? FENCED : HOPEFUL] > {-SLACK!r}) return 0;\n"
+            test += f"if (SAMPLES > 1 && at[HAS_CORE != 0 ? PESSIMISTIC : OPTIMISTIC] > {-SLACK!r}) return 0;\n"
             test += "double u[INPUTS + 1];\nreturn lasts(state, 0, u);"
             about = "Outside a tabulated core, the test follows the safest input until its run is decided."
     entry = Entry(

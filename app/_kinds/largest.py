@@ -2,7 +2,7 @@
 
 from feasym._kinds import Kind
 
-_HOME = "solvers.feasibility.largest"
+_HOME = "solvers.viability"
 
 KINDS = {
     "LargestEFR": Kind(
@@ -15,6 +15,6 @@ KINDS = {
     "GoalPolytopes": Kind(f"{_HOME}.goal_polytopes:GoalPolytopes"),
     "GridFunction": Kind("solvers.core.grid_function:GridFunction"),
     "Polytope": Kind("solvers.core.polytope:Polytope"),
-    "SafetyFilter": Kind("solvers.feasibility.safety.api:SafetyFilter", export="_export.filters:safety"),
-    "Barrier": Kind("solvers.feasibility.safety.barrier:Barrier"),
+    "SafetyFilter": Kind("solvers.viability.filter.api:SafetyFilter", export="_export.filters:safety"),
+    "Barrier": Kind("solvers.viability.filter.barrier:Barrier"),
 }

@@ -13,14 +13,14 @@ from matplotlib.patches import Patch
 from feasym._plot.canvas import BLUE, PURPLE, Canvas, wrapped
 from feasym._plot.runs import failure_step
 from feasym.solvers.core.arrays import Floats, Ints, describe
-from feasym.solvers.core.trajectory import Trajectory
 from feasym.solvers.feasibility.explain import run_from
 from feasym.solvers.feasibility.result import FeasibilityMap, Label
+from feasym.solvers.loop.trajectory import Trajectory
 from feasym.symbolic.errors import ModelError
 
 if TYPE_CHECKING:
-    from feasym.solvers.feasibility.largest.result import LargestEFR
-    from feasym.solvers.feasibility.largest.tuning import Tuning
+    from feasym.solvers.viability.result import LargestEFR
+    from feasym.solvers.viability.tuning import Tuning
 
 # The lightness differs too, so that the labels stay apart in grey.
 COLOURS = dict(zip(Label, ("#262626", "#F2F2F2", "#F5C04A", BLUE, PURPLE), strict=True))

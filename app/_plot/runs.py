@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
 from feasym._plot.canvas import BLUE, LINES, VERMILION, Canvas
-from feasym.solvers.core.trajectory import Trajectory
+from feasym.solvers.loop.trajectory import Trajectory
 from feasym.symbolic.problem import Problem
 from feasym.symbolic.rows import limits
 

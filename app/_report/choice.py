@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 
 from feasym._report.request import Request
+from feasym.solvers.core.affine import is_polyhedral
 from feasym.solvers.core.model import lowered
-from feasym.solvers.feasibility.largest.affine import is_polyhedral
 from feasym.symbolic.errors import choice, located
 from feasym.symbolic.problem import Problem
 

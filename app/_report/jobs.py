@@ -18,7 +18,7 @@ from feasym._summaries.maps import extent
 from feasym.solvers.core.grid import Grid
 from feasym.solvers.feasibility.mapping import solve_map
 from feasym.solvers.feasibility.result import FeasibilityMap, Label
-from feasym.solvers.feasibility.setup import Setup
+from feasym.solvers.loop.setup import Setup
 
 _REFINING_SECONDS = 15.0
 _LABELS = {
@@ -98,7 +98,7 @@ def controller_map(study: Study) -> Section:
 
 def largest(study: Study) -> Section:
     from feasym._summaries.largest import facets
-    from feasym.solvers.feasibility.largest.api import largest_efr, usual_resolution
+    from feasym.solvers.viability.api import largest_efr, usual_resolution
 
     problem, grid = study.request.problem, study.request.grids[-1]
     region = largest_efr(problem, grid=grid.shape, at=study.request.at, resolution=usual_resolution(problem))

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from feasym.solvers.control.controller import Status
 from feasym.solvers.core.arrays import Floats, Ints
-from feasym.solvers.core.controller import Status
-from feasym.solvers.core.loop import ClosedLoop
-from feasym.solvers.core.trajectory import Record, run_sampled
 from feasym.solvers.feasibility.result import FeasibilityMap, Label
+from feasym.solvers.loop.closed_loop import ClosedLoop
+from feasym.solvers.loop.trajectory import Record, run_sampled
 
 MOST_VALUES = 500_000  # for one map, at four bytes each before compression
 _SECONDS = 4.0

@@ -4,8 +4,8 @@ from typing import Any
 
 from feasym._summaries import maps, proofs
 from feasym._summaries.runs import run_lines
-from feasym.solvers.core.trajectory import Trajectory
 from feasym.solvers.feasibility.result import FeasibilityMap
+from feasym.solvers.loop.trajectory import Trajectory
 from feasym.symbolic.mpc import MPC
 from feasym.symbolic.plant import Plant
 from feasym.symbolic.problem import Problem

@@ -9,7 +9,7 @@ import numpy as np
 from feasym._summaries.maps import heading
 from feasym.solvers.core.arrays import Floats
 from feasym.solvers.core.polytope import Polytope
-from feasym.solvers.feasibility.largest.result import LargestEFR
+from feasym.solvers.viability.result import LargestEFR
 
 _MOST_FACETS = 20
 

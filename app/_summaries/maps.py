@@ -12,8 +12,8 @@ from feasym.solvers.feasibility.shares import Share, shares
 from feasym.symbolic.problem import Problem
 
 if TYPE_CHECKING:
-    from feasym.solvers.feasibility.largest.result import LargestEFR
-    from feasym.solvers.feasibility.largest.tuning import Tuning
+    from feasym.solvers.viability.result import LargestEFR
+    from feasym.solvers.viability.tuning import Tuning
 
 
 _NOTES = {

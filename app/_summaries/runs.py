@@ -3,7 +3,7 @@
 import numpy as np
 
 from feasym.solvers.core.arrays import describe
-from feasym.solvers.core.trajectory import Trajectory
+from feasym.solvers.loop.trajectory import Trajectory
 
 
 def run_lines(run: Trajectory) -> list[str]:

@@ -15,7 +15,7 @@ from feasym.solvers.consensus.running import Course, Episode
 from feasym.solvers.consensus.system import MAX_STEPS, System, lowered_network
 from feasym.solvers.core.arrays import Floats, as_states
 from feasym.solvers.core.options import positive, seed_of
-from feasym.solvers.core.trajectory import MAX_RECORDED
+from feasym.solvers.loop.trajectory import MAX_RECORDED
 from feasym.symbolic.algebra import symbols_in
 from feasym.symbolic.consensus import network_of
 from feasym.symbolic.errors import ModelError, SolverError, choice, located, whole_number

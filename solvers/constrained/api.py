@@ -16,12 +16,12 @@ from feasym.solvers.core.arrays import Floats, Mask
 from feasym.solvers.core.grid import Grid, default_view
 from feasym.solvers.core.grid_function import GridFunction
 from feasym.solvers.core.options import count, seed_of, share
-from feasym.solvers.core.runs import Fate
 from feasym.solvers.core.threads import one_blas_thread
 from feasym.solvers.core.tolerance import TOLERANCE
 from feasym.solvers.feasibility.mapping import solve_map
 from feasym.solvers.feasibility.result import FeasibilityMap, Label
-from feasym.solvers.feasibility.setup import Setup
+from feasym.solvers.loop.runs import Fate
+from feasym.solvers.loop.setup import Setup
 from feasym.symbolic.errors import ModelError, SolverError, choice, located
 from feasym.symbolic.hjb import bound_feedback
 from feasym.symbolic.problem import SATURATIONS, Problem, require_problem

@@ -8,12 +8,12 @@ import numpy as np
 
 from feasym.solvers.constrained.result import ConstrainedSolution
 from feasym.solvers.constrained.task import Task
+from feasym.solvers.control.controller import Status
 from feasym.solvers.core.arrays import Floats, Ints, Mask
-from feasym.solvers.core.controller import Status
-from feasym.solvers.core.loop import ClosedLoop
 from feasym.solvers.core.tolerance import TOLERANCE
 from feasym.solvers.feasibility.mapping import solve_map
-from feasym.solvers.feasibility.setup import Setup
+from feasym.solvers.loop.closed_loop import ClosedLoop
+from feasym.solvers.loop.setup import Setup
 from feasym.symbolic.errors import SolverError
 from feasym.symbolic.problem import Problem
 

@@ -9,10 +9,10 @@ from feasym.solvers.constrained.lattice import WIDE, Bellman, Choice, Lattice
 from feasym.solvers.constrained.law import Law
 from feasym.solvers.core.arrays import Floats
 from feasym.solvers.core.tolerance import TOLERANCE
-from feasym.solvers.feasibility.largest.game import worst_limit
-from feasym.solvers.feasibility.largest.grid_set import GridSet
-from feasym.solvers.feasibility.largest.polytope_set import PolytopeSet
-from feasym.solvers.feasibility.largest.safe_set import SafeSet
+from feasym.solvers.viability.game import worst_limit
+from feasym.solvers.viability.grid_set import GridSet
+from feasym.solvers.viability.polytope_set import PolytopeSet
+from feasym.solvers.viability.safe_set import SafeSet
 from feasym.symbolic.errors import SolverError
 
 _ROUNDS = 80
@@ -37,8 +37,8 @@ def within(lattice: Lattice, guard: Law, largest: SafeSet | None) -> Bellman:
     elif isinstance(largest, GridSet):
         # The other margin counts leaving its grid as lost, which would make the policy pay to stay on it.
         # The guard keeps a little inside, since the tabulated margin is not exact between nodes.
-        fence = replace(largest.hopeful, values=largest.hopeful.values.astype(float) + largest.usual_margin)
-        guard, inside = replace(guard, fence=fence), inside & (largest.hopeful(lattice.states) <= 0)
+        fence = replace(largest.optimistic, values=largest.optimistic.values.astype(float) + largest.usual_margin)
+        guard, inside = replace(guard, fence=fence), inside & (largest.optimistic(lattice.states) <= 0)
     return Bellman(lattice, guard, inside)
 
 
@@ -79,9 +79,9 @@ def scenery(lattice: Lattice, guard: Law, start: Floats) -> Iterator[Iterate]:
     F, inputs, W = _margin(lattice, safest), safest.inputs.copy(), np.zeros(len(nodes))
     growing = True
     for _ in range(2 * _ROUNDS):
-        fenced, inside = replace(guard, fence=lattice.function(F)), F <= TOLERANCE
+        pessimistic, inside = replace(guard, fence=lattice.function(F)), F <= TOLERANCE
         if inside.any():
-            equation = Bellman(lattice, fenced, inside)
+            equation = Bellman(lattice, pessimistic, inside)
             choice = equation.improve(inputs[inside], W[inside], 0.0)
             if growing:  # new nodes need a value before the actor can use it
                 W[inside] = equation.evaluate(choice, W[inside])
@@ -92,7 +92,7 @@ def scenery(lattice: Lattice, guard: Law, start: Floats) -> Iterator[Iterate]:
             if not growing and equation.change(before, found) < _SETTLED:
                 return
         if growing:
-            safest = lattice.search(fenced, nodes, safest.inputs, None, 2 * WIDE)
+            safest = lattice.search(pessimistic, nodes, safest.inputs, None, 2 * WIDE)
             lower = np.minimum(F, _margin(lattice, safest))
             growing = bool((inside != (lower <= TOLERANCE)).mean() > _SETTLED or np.mean(F - lower) > _SETTLED)
             F = lower
@@ -107,7 +107,7 @@ def _margin(lattice: Lattice, choice: Choice) -> Floats:
     ahead = task.model.kernel(task.limits_ahead)(lattice.states, choice.inputs.T).max(0, initial=-1e3)
     F = least = np.maximum(lattice.worst_limit, np.minimum(np.nan_to_num(ahead, nan=1e3), 1e3))
     moves = lattice.transition(choice.after, np.arange(count), count)
-    # Beyond the lattice the margin goes on rising as the constraints do. If it levelled off it would be too hopeful.
+    # Beyond the lattice the margin goes on rising as the constraints do. If it levelled off it would be too optimistic.
     beyond = np.clip(np.nan_to_num(worst_limit(task.model, choice.after.T), nan=1e3), -1e3, 1e3)
     beyond = np.maximum(beyond - moves @ lattice.worst_limit, 0.0) * lattice.is_off(choice.after)
     for _ in range(_BACKUPS):

@@ -8,9 +8,9 @@ import numpy as np
 from feasym.codegen.jit import call, inner, kernel
 from feasym.solvers.core.arrays import Floats, Ints
 from feasym.solvers.core.interpolation import Mesh, find_corners
-from feasym.solvers.core.runs import Fate
 from feasym.solvers.core.tolerance import TOLERANCE
-from feasym.solvers.core.trend import FAINT, MINIMUM_STEPS, STEADY
+from feasym.solvers.loop.runs import Fate
+from feasym.solvers.loop.trend import FAINT, MINIMUM_STEPS, STEADY
 
 INSIDE = 1e-11  # how far within a row the guard aims
 NUDGE = 1e-6

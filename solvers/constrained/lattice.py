@@ -20,7 +20,7 @@ from feasym.solvers.core.grid import Grid
 from feasym.solvers.core.grid_function import GridFunction
 from feasym.solvers.core.interpolation import Mesh
 from feasym.solvers.core.tolerance import TOLERANCE
-from feasym.solvers.feasibility.largest.game import window_samples, worst_limit
+from feasym.solvers.viability.game import window_samples, worst_limit
 from feasym.symbolic.errors import ModelError, SolverError
 
 MAX_ENTRIES = 2**25  # nodes times the corners of a cell

@@ -11,15 +11,15 @@ import sympy as sp
 
 from feasym.codegen.cores import on_threads, usable_cores
 from feasym.solvers.constrained.task import Task
+from feasym.solvers.control.policies import Policy
 from feasym.solvers.core.arrays import Floats, Ints, Mask
-from feasym.solvers.core.clearance import clear_of_curved_limits
 from feasym.solvers.core.grid_function import GridFunction
-from feasym.solvers.core.loop import ClosedLoop
 from feasym.solvers.core.model import Model
-from feasym.solvers.core.policies import Policy
 from feasym.solvers.core.polytope import Polytope
-from feasym.solvers.core.runs import Fate
-from feasym.solvers.feasibility.largest.safe_set import PlainData
+from feasym.solvers.loop.clearance import clear_of_curved_limits
+from feasym.solvers.loop.closed_loop import ClosedLoop
+from feasym.solvers.loop.runs import Fate
+from feasym.solvers.viability.safe_set import PlainData
 from feasym.symbolic.problem import Problem
 
 if TYPE_CHECKING:

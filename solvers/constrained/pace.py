@@ -6,7 +6,7 @@ import numpy as np
 
 from feasym.solvers.core.arrays import Mask, fixed_uniform
 from feasym.solvers.core.model import Model
-from feasym.solvers.core.trend import MINIMUM_STEPS
+from feasym.solvers.loop.trend import MINIMUM_STEPS
 
 _CROSSINGS = 10  # of half its window, by the slowest state
 _SAMPLES = 64

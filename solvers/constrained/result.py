@@ -7,11 +7,11 @@ import numpy as np
 import sympy as sp
 
 from feasym.solvers.constrained.law import Law
+from feasym.solvers.control.controller import Action, Memory, Status
+from feasym.solvers.control.policies import Policy
 from feasym.solvers.core.arrays import Floats, Ints, Mask, as_states, describe
-from feasym.solvers.core.controller import Action, Memory, Status
 from feasym.solvers.core.grid_function import GridFunction
 from feasym.solvers.core.model import Model
-from feasym.solvers.core.policies import Policy
 from feasym.solvers.core.solutions import require_same_variables
 from feasym.solvers.feasibility.result import FeasibilityMap
 from feasym.symbolic.errors import SolverError

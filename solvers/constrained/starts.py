@@ -5,12 +5,12 @@ from functools import lru_cache
 import numpy as np
 
 from feasym.solvers.constrained.task import Task
+from feasym.solvers.core.affine import is_polyhedral
 from feasym.solvers.core.arrays import Floats
-from feasym.solvers.feasibility.largest.affine import is_polyhedral
-from feasym.solvers.feasibility.largest.api import largest_efr, usual_resolution
-from feasym.solvers.feasibility.largest.domain import MAX_STATES
-from feasym.solvers.feasibility.largest.game import relevant_states, worst_limit
-from feasym.solvers.feasibility.largest.safe_set import SafeSet
+from feasym.solvers.viability.api import largest_efr, usual_resolution
+from feasym.solvers.viability.domain import MAX_STATES
+from feasym.solvers.viability.game import relevant_states, worst_limit
+from feasym.solvers.viability.safe_set import SafeSet
 from feasym.symbolic.errors import SolverError
 
 _DRAWS = 200

@@ -11,7 +11,7 @@ from feasym.solvers.core.arrays import Floats
 from feasym.solvers.core.model import Model, lowered
 from feasym.solvers.core.riccati import optimal_gain
 from feasym.solvers.core.setpoint import complete
-from feasym.solvers.feasibility.largest.game import relevant_states
+from feasym.solvers.viability.game import relevant_states
 from feasym.symbolic.errors import ModelError
 from feasym.symbolic.hjb import InputCost
 from feasym.symbolic.problem import Problem

@@ -91,6 +91,12 @@ class Model:
         """The outputs at one point, with nominal disturbances."""
         return [out.full() for out in self.function(*outputs).call([x, u, self.nominal, self.values, 0.0])]
 
+    def affine(self, rows: ca.SX) -> Floats:
+        """Affine rows as a matrix on the scaled [x, u, 1]."""
+        scales, variables = self.scales, ca.vertcat(self.x, self.u)
+        value, jacobian = self.at(scales.state_origin, scales.input_origin, rows, ca.jacobian(rows, variables))
+        return np.hstack([jacobian * np.concatenate([scales.state, scales.input]), value])
+
     @cached_property
     def f(self) -> ca.SX:
         return self.lower(self.plant.f)
@@ -200,6 +206,20 @@ class Model:
                     states = states.copy()
                     states[index, beyond] = low + (states[index, beyond] - low) % (high - low)
         return states
+
+    def wrap(self, state: Any, centre: Floats | None = None) -> Any:
+        """`wrapped` for a CasADi column. With a `centre`, each periodic state goes to its turn nearest to that."""
+        parts = ca.vertsplit(state)
+        for index in self.periodic:
+            low, high = self.window[index] + (0.0 if centre is None else centre[index] - self.window[index].mean())
+            parts[index] = parts[index] - (high - low) * ca.floor((parts[index] - low) / (high - low))
+        return ca.vertcat(*parts)
+
+    @cached_property
+    def searched_bounds(self) -> Floats:
+        """The inputs' bounds. An infinite one gives way to the input that moves a state across its window in a step."""
+        reach = self.scales.input_origin[:, None] + self.scales.input[:, None] * [-2.0, 2.0]
+        return np.where(np.isfinite(self.bounds), self.bounds, reach)
 
     @cached_property
     def timeless(self) -> bool:

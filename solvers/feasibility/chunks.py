@@ -25,12 +25,12 @@ import numpy as np
 from feasym.codegen.cores import usable_cores
 from feasym.solvers.core.arrays import Floats
 from feasym.solvers.core.grid import Grid
-from feasym.solvers.core.loop import ClosedLoop
-from feasym.solvers.core.rollout import follow
-from feasym.solvers.core.trajectory import run_sampled
-from feasym.solvers.core.trend import MINIMUM_STEPS
 from feasym.solvers.feasibility.labelling import Labelled, label
-from feasym.solvers.feasibility.setup import Setup
+from feasym.solvers.loop.closed_loop import ClosedLoop
+from feasym.solvers.loop.rollout import follow
+from feasym.solvers.loop.setup import Setup
+from feasym.solvers.loop.trajectory import run_sampled
+from feasym.solvers.loop.trend import MINIMUM_STEPS
 from feasym.symbolic.errors import ModelError, SolverError
 from feasym.symbolic.model_file import fingerprint
 

@@ -6,18 +6,18 @@ from typing import Any
 
 import numpy as np
 
+from feasym.solvers.control.controller import Status
 from feasym.solvers.core.arrays import Floats, as_state, describe
-from feasym.solvers.core.controller import Status
 from feasym.solvers.core.grid import fixed_states
-from feasym.solvers.core.loop import ClosedLoop
-from feasym.solvers.core.rollout import follow
-from feasym.solvers.core.runs import Fate
 from feasym.solvers.core.tolerance import TOLERANCE
-from feasym.solvers.core.trajectory import Trajectory, run_sampled
-from feasym.solvers.core.trend import MINIMUM_STEPS, STEP_BUDGET
 from feasym.solvers.feasibility.labelling import label
-from feasym.solvers.feasibility.obstacle import find_obstacle, why_stopped
 from feasym.solvers.feasibility.result import FeasibilityMap, Label
+from feasym.solvers.loop.closed_loop import ClosedLoop
+from feasym.solvers.loop.failures import find_obstacle, why_stopped
+from feasym.solvers.loop.rollout import follow
+from feasym.solvers.loop.runs import Fate
+from feasym.solvers.loop.trajectory import Trajectory, run_sampled
+from feasym.solvers.loop.trend import MINIMUM_STEPS, STEP_BUDGET
 from feasym.symbolic.plant import Plant
 
 _ENDINGS = {

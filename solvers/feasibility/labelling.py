@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from feasym.solvers.core.arrays import Ints, Mask
-from feasym.solvers.core.runs import Ends, Fate
 from feasym.solvers.feasibility.result import Label
+from feasym.solvers.loop.runs import Ends, Fate
 
 _LOST = (Fate.VIOLATED, Fate.PROVEN_INFEASIBLE, Fate.INFEASIBLE)
 _ENDLESS = (Fate.FIXED_POINT, Fate.INVARIANT, Fate.ATTRACTED, Fate.SURVIVED, Fate.REACHED, Fate.LASTED)

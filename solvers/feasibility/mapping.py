@@ -14,7 +14,7 @@ from feasym.solvers.core.memories import completed, resting, sliced
 from feasym.solvers.feasibility.chunks import MapJob
 from feasym.solvers.feasibility.labelling import Labelled
 from feasym.solvers.feasibility.result import FeasibilityMap
-from feasym.solvers.feasibility.setup import Setup
+from feasym.solvers.loop.setup import Setup
 from feasym.symbolic.errors import ModelError, located, whole_number
 from feasym.symbolic.plant import Plant
 from feasym.symbolic.problem import Problem, require_problem

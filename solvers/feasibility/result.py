@@ -5,11 +5,13 @@ from enum import IntEnum
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from feasym.solvers.core.arrays import Floats, Ints, Mask
 from feasym.solvers.core.grid import Grid
 from feasym.solvers.core.memories import completed
-from feasym.solvers.feasibility.setup import Setup
+from feasym.solvers.core.model import lowered
+from feasym.solvers.loop.setup import Setup
 from feasym.symbolic.errors import ModelError
 from feasym.symbolic.problem import Problem
 
@@ -25,9 +27,11 @@ class Label(IntEnum):
     INITIAL = 2
     """It has one now, and the closed loop is lost later (or was not followed)."""
     ENDLESS = 3
-    """The closed loop keeps the constraints, and keeps having a solution, for ever."""
+    """The run has entered a set that the loop cannot leave, and in which the constraints hold."""
     UNKNOWN = 4
     """It could not be decided."""
+    LASTING = 5
+    """The run kept the constraints for its whole budget of steps, with nothing to show that it always will."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -38,7 +42,9 @@ class FeasibilityMap:
     proven: the label rests on more than search.
     lost_at: the step, counted from 0, at which a constraint is broken or the controller has no solution; else -1.
     clipped: on this run the controller asked for an input beyond its bounds, which was cut to them.
-    between: this run breaks a constraint between two samples. Labels go by the samples alone.
+    between: this run breaks a constraint between two samples. Unless it goes right through, it keeps its label.
+    between_limit, between_depth: the row that it breaks most there, or -1; and by how much, in that row's units.
+    by_trend: the map is from feasym 0.2 or earlier, where a run's trend could make it endless.
     """
 
     setup: Setup
@@ -51,6 +57,9 @@ class FeasibilityMap:
     lost_at: Ints
     clipped: Mask
     between: Mask | None = field(default=None, kw_only=True)
+    between_limit: Ints | None = field(default=None, kw_only=True)
+    between_depth: Floats | None = field(default=None, kw_only=True)
+    by_trend: bool = field(default=False, kw_only=True)
 
     def __post_init__(self) -> None:
         for value in vars(self).values():
@@ -94,6 +103,28 @@ class FeasibilityMap:
     @property
     def unknown(self) -> Mask:
         return np.asarray(self.labels == Label.UNKNOWN)
+
+    @property
+    def lasting(self) -> Mask:
+        return np.asarray(self.labels == Label.LASTING)
+
+    @property
+    def max_steps(self) -> int | None:
+        """The budget of steps that a `LASTING` run has used up. None where no run had one."""
+        return self.setup.max_steps
+
+    @property
+    def lasted(self) -> float | None:
+        """That budget as a time."""
+        plant = (self.setup.true or self.problem).plant
+        return None if self.max_steps is None else self.max_steps * (self.setup.step or plant.dt or 1.0)
+
+    @property
+    def between_constraint(self) -> NDArray[np.str_] | None:
+        """The name of the constraint that each run breaks most between two samples, or ""."""
+        limits = lowered(self.setup.true or self.problem).limits
+        names = np.array([*(limit.name for limit in limits), ""])
+        return None if self.between_limit is None else names[self.between_limit]
 
     @property
     def counts(self) -> dict[Label, int]:

@@ -9,7 +9,6 @@ import numpy as np
 from feasym.solvers.core.arrays import as_states
 from feasym.solvers.core.options import positive, seed_of
 from feasym.solvers.core.threads import one_blas_thread
-from feasym.solvers.core.trajectory import Trajectory
 from feasym.solvers.hjb.collocation import ModelJob
 from feasym.solvers.hjb.data import Log
 from feasym.solvers.hjb.flow import Flow
@@ -18,6 +17,7 @@ from feasym.solvers.hjb.regulator import regulator
 from feasym.solvers.hjb.result import HjbSolution
 from feasym.solvers.hjb.search import Search
 from feasym.solvers.hjb.settings import Settings, choices, wanted_bases
+from feasym.solvers.loop.trajectory import Trajectory
 from feasym.symbolic.errors import ModelError, choice, located, shorten
 from feasym.symbolic.plant import Plant
 from feasym.symbolic.problem import Problem

@@ -10,9 +10,9 @@ import numpy as np
 import sympy as sp
 from numpy.typing import NDArray
 
+from feasym.solvers.control.policies import Policy
 from feasym.solvers.core.arrays import Floats, Mask, as_states
 from feasym.solvers.core.model import Model
-from feasym.solvers.core.policies import Policy
 from feasym.solvers.core.setpoint import Setpoint
 from feasym.solvers.core.solutions import require_same_variables
 from feasym.solvers.hjb.features import Features

@@ -8,15 +8,15 @@ import sympy as sp
 from feasym.solvers.core.arrays import Floats
 from feasym.solvers.core.model import lowered
 from feasym.solvers.core.setpoint import complete
-from feasym.solvers.feasibility.largest.result import LargestEFR
 from feasym.solvers.feasibility.result import FeasibilityMap
-from feasym.solvers.feasibility.safety.barrier import Barrier
 from feasym.solvers.hjb.result import HjbSolution
 from feasym.solvers.proofs.barriers import verify_barrier
 from feasym.solvers.proofs.levels import LevelSearch
 from feasym.solvers.proofs.maps import agrees, certify_largest, certify_map
 from feasym.solvers.proofs.results import AttractionRegion, CertifiedEFR, CertifiedMap
 from feasym.solvers.proofs.system import System
+from feasym.solvers.viability.filter.barrier import Barrier
+from feasym.solvers.viability.result import LargestEFR
 from feasym.symbolic.errors import ModelError, SolverError, located, shorten, whole_number
 from feasym.symbolic.expressions import adopt
 from feasym.symbolic.hjb import bound_feedback, greedy_policy, of_states

@@ -9,13 +9,13 @@ import sympy as sp
 
 from feasym.solvers.core.arrays import Floats
 from feasym.solvers.core.model import lowered
-from feasym.solvers.feasibility.largest.game import wrapped
-from feasym.solvers.feasibility.safety.barrier import Barrier
 from feasym.solvers.proofs.checker import claims
 from feasym.solvers.proofs.levels import rational
 from feasym.solvers.proofs.results import BarrierVerdict
 from feasym.solvers.proofs.search import Boxes, Verdict, branch_and_bound
 from feasym.solvers.proofs.system import Bounds, System, around, stacked
+from feasym.solvers.viability.filter.barrier import Barrier
+from feasym.solvers.viability.game import wrapped
 from feasym.symbolic.errors import ModelError
 
 _SUSPECTS = 8

@@ -5,14 +5,14 @@ from dataclasses import replace
 import numpy as np
 from scipy.optimize import nnls
 
+from feasym.solvers.core.affine import AffineSystem, affine_system, scaled, scaled_view
 from feasym.solvers.core.arrays import Floats, Mask
 from feasym.solvers.core.model import Model
 from feasym.solvers.core.polyhedra import ZERO, Shape, values
 from feasym.solvers.core.polytope import Polytope
-from feasym.solvers.feasibility.largest.affine import AffineSystem, affine_system, scaled, scaled_view
-from feasym.solvers.feasibility.largest.input_program import InputProgram
-from feasym.solvers.feasibility.largest.recursion import largest_invariant
+from feasym.solvers.core.recursion import largest_invariant
 from feasym.solvers.proofs.checker.claims import HullCertificate, corner_signs
+from feasym.solvers.viability.input_program import InputProgram
 
 _ROOM = 1e-6  # of a scale: a proof needs every inequality to hold strictly
 _SPARE_WEIGHT = 1e-8
@@ -57,7 +57,7 @@ def _open_sides(system: AffineSystem, rows: Floats) -> Mask:
 
 
 def _with_room(model: Model, system: AffineSystem, sides: Mask) -> Shape | None:
-    """Invariant also under a small extra disturbance and tighter constraints, and fenced on all but the open sides."""
+    """Invariant also under a small extra disturbance and tighter constraints, and bounded on all but the open sides."""
     n, view, limits = system.n, scaled_view(model), system.limits.copy()
     limits[: len(model.limits), -1] += _ROOM
     fence = view[~sides[:, ::-1].T.ravel()]

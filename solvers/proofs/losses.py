@@ -55,34 +55,36 @@ class Reach:
         """Which boxes are lost within `horizon` steps. The inputs' bounds are halved, the early steps' most."""
         system, count = self.system, low.shape[1]
         divided = min(horizon, _DIVIDED_STEPS) if np.isfinite(self._bounds).all() else 0
-        steps, hopeful = np.zeros(count, np.int64), np.arange(count)
+        steps, optimistic = np.zeros(count, np.int64), np.arange(count)
         for inputs in system.lattice(2)[:16]:  # if a constant input does not lose the box, nothing is to be proven
-            held = np.broadcast_to(np.tile(inputs, horizon)[:, None], (len(inputs) * horizon, len(hopeful)))
-            lasted = self.lost_at(low[:, hopeful], high[:, hopeful], held, held, np.full(len(hopeful), horizon))
-            steps[hopeful] = np.maximum(steps[hopeful], lasted)
-            hopeful = hopeful[lasted >= 0]
-        steps = np.minimum(steps + steps // 4 + 2, horizon)[hopeful]
-        low, high, spent = low[:, hopeful], high[:, hopeful], np.zeros(len(hopeful))
+            held = np.broadcast_to(np.tile(inputs, horizon)[:, None], (len(inputs) * horizon, len(optimistic)))
+            lasted = self.lost_at(
+                low[:, optimistic], high[:, optimistic], held, held, np.full(len(optimistic), horizon)
+            )
+            steps[optimistic] = np.maximum(steps[optimistic], lasted)
+            optimistic = optimistic[lasted >= 0]
+        steps = np.minimum(steps + steps // 4 + 2, horizon)[optimistic]
+        low, high, spent = low[:, optimistic], high[:, optimistic], np.zeros(len(optimistic))
 
         def judge(boxes: Boxes) -> Verdict:
             owner = boxes.owner
             settled = self.lost_at(low[:, owner], high[:, owner], boxes.low, boxes.high, steps[owner]) >= 0
             np.add.at(spent, owner, 1)
-            hopeless = ~settled & (spent[owner] > _MOST_SHARE * budget / len(hopeful))
+            hopeless = ~settled & (spent[owner] > _MOST_SHARE * budget / len(optimistic))
             tried = np.flatnonzero(~settled & (boxes.depth % 3 == 0))
             middle, mine = boxes.middle[:, tried], owner[tried]
             hopeless[tried] |= self.lost_at(low[:, mine], high[:, mine], middle, middle, steps[mine]) < 0
             return Verdict(settled, hopeless, spent[owner])
 
         schedule = _schedule(len(self._bounds), divided)
-        roots = Boxes.roots(np.tile(self._bounds, (divided, 1)), len(hopeful))
+        roots = Boxes.roots(np.tile(self._bounds, (divided, 1)), len(optimistic))
         outcome = branch_and_bound(judge, roots, budget + len(roots), schedule)
-        proven = np.ones(len(hopeful), bool)
+        proven = np.ones(len(optimistic), bool)
         proven[outcome.refuted.owner] = proven[outcome.undecided.owner] = False
         cells = outcome.settled[proven[outcome.settled.owner]]
         boxes, owners = (low.T[proven], high.T[proven], steps[proven]), (np.cumsum(proven) - 1)[cells.owner]
         certificate = LossCertificate(system.problem, system.sampling, *boxes, schedule, owners, cells.path)
-        return certificate, np.isin(np.arange(count), hopeful[proven])
+        return certificate, np.isin(np.arange(count), optimistic[proven])
 
 
 def _schedule(inputs: int, steps: int) -> Ints:

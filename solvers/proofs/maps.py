@@ -11,7 +11,6 @@ from feasym.solvers.core.arrays import Floats, Mask
 from feasym.solvers.core.model import lowered
 from feasym.solvers.core.polytope import Polytope
 from feasym.solvers.core.setpoint import complete
-from feasym.solvers.feasibility.largest.result import LargestEFR
 from feasym.solvers.feasibility.result import FeasibilityMap, Label
 from feasym.solvers.proofs.checker import claims
 from feasym.solvers.proofs.hull import invariant_hull
@@ -20,6 +19,7 @@ from feasym.solvers.proofs.levels import LevelSearch, rational
 from feasym.solvers.proofs.losses import Reach
 from feasym.solvers.proofs.results import HULL_ROUNDING, CertifiedEFR, CertifiedMap, among
 from feasym.solvers.proofs.system import System
+from feasym.solvers.viability.result import LargestEFR
 from feasym.symbolic.algebra import exact
 from feasym.symbolic.errors import ModelError, SolverError
 from feasym.symbolic.mpc import MPC

@@ -10,12 +10,12 @@ import sympy as sp
 from feasym.solvers.core.arrays import Floats, Mask, as_states, describe
 from feasym.solvers.core.model import lowered
 from feasym.solvers.core.polytope import Polytope
-from feasym.solvers.feasibility.largest.polytope_set import PolytopeSet
-from feasym.solvers.feasibility.largest.result import LargestEFR
 from feasym.solvers.feasibility.result import FeasibilityMap, Label
 from feasym.solvers.proofs.checker import claims
 from feasym.solvers.proofs.inner import Cover, cell_boxes
 from feasym.solvers.proofs.system import Bounds, System
+from feasym.solvers.viability.polytope_set import PolytopeSet
+from feasym.solvers.viability.result import LargestEFR
 from feasym.symbolic.problem import Problem
 
 HULL_ROUNDING = 1e-9  # how far inside its rows a state must be to count as in the hull of a polytope's vertices

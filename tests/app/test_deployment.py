@@ -14,8 +14,8 @@ from scipy.interpolate import RegularGridInterpolator
 import feasym as fs
 from feasym._export.library import Cases, Entry, Library, library_files
 from feasym._export.printers import grid_look_up, named
+from feasym.solvers.control.mpc.regions import explicit
 from feasym.solvers.core.grid_function import GridFunction
-from feasym.solvers.feasibility.linear import explicit
 
 STRICT = ["cc", "-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror", "-O1"]
 

@@ -6,7 +6,7 @@ import sympy as sp
 
 import feasym as fs
 from feasym.solvers.constrained.law import Law
-from feasym.solvers.core.runs import Fate
+from feasym.solvers.loop.runs import Fate
 
 x, v, u, w = sp.symbols("x v u w")
 QUICK = {"method": "penalty", "degree": 1, "samples": 20, "horizon": 5, "grid": 3}

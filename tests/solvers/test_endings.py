@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 
 import feasym as fs
 from feasym import Label
-from feasym.solvers.core import rollout, trend
-from feasym.solvers.core.rollout import follow
-from feasym.solvers.core.runs import Fate
-from feasym.solvers.feasibility.setup import Setup
+from feasym.solvers.loop import rollout, trend
+from feasym.solvers.loop.rollout import follow
+from feasym.solvers.loop.runs import Fate
+from feasym.solvers.loop.setup import Setup
 
 x, y, z, v, u, w = sp.symbols("x y z v u w")
 

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import feasym as fs
-from feasym.solvers.feasibility.largest import recursion
+from feasym.solvers.core import recursion
 from feasym.symbolic.model_file import dumps, loads
 
 PLANE, PUSH = {"x": (-2, 2), "y": (-2, 2)}, {"u": (-1, 1)}

@@ -190,7 +190,7 @@ def test_slices_and_open_loops():
 
 
 def test_a_solver_that_lies_gives_unknown(monkeypatch):
-    from feasym.solvers.feasibility.linear.daqp import Daqp
+    from feasym.solvers.control.mpc.regions.daqp import Daqp
 
     def fail(*_, **__):
         raise RuntimeError

@@ -13,8 +13,8 @@ from scipy.ndimage import binary_dilation
 import feasym as fs
 from feasym import MPC, Label
 from feasym.codegen.jit import jit
-from feasym.solvers.feasibility.nonlinear.qp import factor, solve_qp
-from feasym.solvers.feasibility.nonlinear.space import qp_space
+from feasym.solvers.control.mpc.sqp.qp import factor, solve_qp
+from feasym.solvers.control.mpc.sqp.space import qp_space
 
 x, u = sp.symbols("x u")
 CLUTTER = ["(x-1)**2 + (y-.6)**2 >= .3", "(x-1)**2 + (y+.6)**2 >= .3", "(x+1)**2 + (y+1)**2 >= .6", "-2 <= y <= 2.4"]

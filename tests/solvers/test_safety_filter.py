@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import feasym as fs
-from feasym.solvers.feasibility.largest import kernels
+from feasym.solvers.viability import kernels
 
 
 def disturbed(name, state, size):

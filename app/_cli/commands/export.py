@@ -61,14 +61,14 @@ def _subject(problem: "Problem", what: str, resolution: str | None, keys: dict[s
     if what == "model":
         return problem
     if what == "mpc":
-        from feasym.solvers.feasibility.running_controller import controller
+        from feasym.solvers.loop.running_controller import controller
 
         if problem.mpc is None and keys["horizon"] is None:
             raise ModelError("[mpc]: the model has none; add the table with a horizon, or give --horizon.")
         return controller(problem, o.mpc_with(problem, **keys))
     from feasym.solvers.core.grid import default_view
-    from feasym.solvers.feasibility.largest.api import largest_efr, usual_resolution
-    from feasym.solvers.feasibility.safety.api import safety_filter
+    from feasym.solvers.viability.api import largest_efr, usual_resolution
+    from feasym.solvers.viability.filter.api import safety_filter
 
     nodes = o.grid_counts(resolution, problem) if resolution else usual_resolution(problem)
     region = largest_efr(problem, grid=3, at=default_view(problem, None, {})[1], resolution=nodes)

@@ -27,7 +27,7 @@ def command(
     from feasym._summaries.largest import summarise
     from feasym.solvers.core.grid import default_view
     from feasym.solvers.core.memories import sliced
-    from feasym.solvers.feasibility.largest.api import largest_efr, usual_resolution
+    from feasym.solvers.viability.api import largest_efr, usual_resolution
 
     problem, picture = o.load(model, settings), o.picture_format(picture)
     given = None if grid is None else o.grid_counts(grid, problem)

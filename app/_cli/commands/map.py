@@ -110,8 +110,8 @@ def command(
 
     reference, tuning = None, None
     if largest or tune:
-        from feasym.solvers.core.loop import true_problem
-        from feasym.solvers.feasibility.largest import api
+        from feasym.solvers.loop.closed_loop import true_problem
+        from feasym.solvers.viability import api
 
         true = true_problem(problem, acting["plant"])
         given: dict[str, Any] = {key: value for key, value in goal.items() if value}

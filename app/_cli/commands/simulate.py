@@ -38,7 +38,7 @@ def command(
 ) -> None:
     """Run the closed loop from one state. It stops, with status 1, where the MPC has no solution."""
     from feasym._summaries.runs import run_lines
-    from feasym.solvers.feasibility.simulation import simulate
+    from feasym.solvers.loop.simulation import simulate
 
     problem, picture = o.load(model, settings), o.picture_format(picture)
     keys = {

@@ -1,0 +1,1 @@
+"""A controller on a plant: the one rollout, and what shows that a run is safe for ever."""

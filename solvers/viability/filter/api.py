@@ -1,0 +1,240 @@
+"""The input nearest to a controller's that keeps the next state in a safe set."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from feasym.solvers.control.controller import Action, Controller, Memory, Status
+from feasym.solvers.core.arrays import Floats, Mask, as_states, describe
+from feasym.solvers.core.model import Model, lowered
+from feasym.solvers.loop.setup import Setup
+from feasym.solvers.viability.filter.barrier import Barrier
+from feasym.solvers.viability.filter.guard import Guard
+from feasym.solvers.viability.filter.program_guard import ProgramGuard
+from feasym.solvers.viability.filter.search_guard import SearchGuard
+from feasym.solvers.viability.polytope_set import PolytopeSet
+from feasym.solvers.viability.result import LargestEFR
+from feasym.solvers.viability.safe_set import PlainData
+from feasym.symbolic.algebra import symbols_in
+from feasym.symbolic.errors import ModelError, SolverError, choice, located, shorten
+from feasym.symbolic.problem import Problem, require_problem
+from feasym.symbolic.variables import Variable
+
+_LEAST_MARGIN = 1e-9
+_CHUNK = 2**14
+_FAR = 1e3  # in scales; an input further beyond its bounds than this would only cost precision
+
+
+class Filtered(NamedTuple):
+    inputs: Floats
+    stepped_in: Mask
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class SafetyFilter(PlainData):
+    """A controller that passes on the input of `nominal` wherever the next state is inside `safe_set` by `margin`.
+
+    `safe_set` is a `PolytopeSet`, a `GridSet` or a `Barrier`. `outside` is "raise" or "safest".
+    """
+
+    problem: Problem
+    safe_set: Any
+    nominal: Setup | None
+    margin: float
+    outside: str
+
+    @property
+    def name(self) -> str:
+        return f"filtered {self.nominal}" if self.nominal else "safety filter"
+
+    def apply(self, x: Any, u: Any) -> Filtered:
+        """The filtered inputs, and where they differ from `u`. The batch axes of `x` and `u` broadcast."""
+        states = as_states(x, self.problem.plant, "x")
+        wanted = _as_inputs(u, states.shape[:-1], len(self.problem.plant.inputs))
+        batch = wanted.shape[:-1]
+        columns = np.broadcast_to(states, (*batch, states.shape[-1])).reshape(-1, states.shape[-1]).T
+        inputs, found = self.correct(columns, wanted.reshape(-1, wanted.shape[-1]).T)
+        self._require(columns, found, inputs)
+        inputs = inputs.T.reshape(wanted.shape)
+        return Filtered(inputs, (inputs != wanted).any(-1))
+
+    def __call__(self, x: Any) -> Floats:
+        """The controller's inputs at these states, filtered."""
+        states, controller = as_states(x, self.problem.plant, "x"), self._controller
+        columns = lowered(self.problem).wrapped(states.reshape(-1, states.shape[-1]).T)
+        action = controller.act(columns, controller.start(columns.shape[1]))
+        if len(failed := np.flatnonzero(action.status != Status.SOLVED)):
+            where = describe(self.problem.plant.x, columns[:, failed[0]])
+            raise SolverError(f"At {where}, the controller has no input to filter; give it a fallback.", action.status)
+        inputs, found = self.correct(columns, action.inputs)
+        self._require(columns, found, inputs)
+        return inputs.T.reshape(*states.shape[:-1], len(inputs))
+
+    def as_controller(self, model: Model) -> Controller:
+        if not self.problem.plant.signals:
+            return _Filtering(self, self._controller)
+        self.require_held(model.plant.signals, model.values[len(model.plant.parameters) :, None])
+        return _Filtering(self, self._nominal.close({}).controller)
+
+    def require_held(self, signals: tuple[Variable, ...], courses: Floats) -> None:
+        """Refuse signals, one a row, that leave the values at which the set is safe."""
+        for signal, course in zip(signals, courses, strict=True):
+            held = self._held.get(signal.name)
+            if held is not None and len(others := course[~np.isclose(course, held, rtol=1e-14, atol=0)]):
+                raise ModelError(
+                    f"signals: the filter's set is safe only while {signal.name} stays at {held:g}, and it is "
+                    f"{others[0]:g}; hold it there, or make it a disturbance or a state."
+                )
+
+    def correct(self, states: Floats, wanted: Floats) -> tuple[Floats, Mask]:
+        """On columns: the inputs, and whether each keeps its state in the set. The others are the safest."""
+        model = lowered(self.safe_set.problem)
+        states, (low, high), reach = model.wrapped(states), model.bounds.T[:, :, None], model.scales.input[:, None]
+        wanted = np.clip(wanted, low - _FAR * reach, high + _FAR * reach)
+        inputs, found = np.clip(wanted, low, high), np.empty(states.shape[1], bool)
+        for start in range(0, len(found), _CHUNK):
+            part = slice(start, start + _CHUNK)
+            x, u, inside = states[:, part], inputs[:, part], found[part]
+            inside[:] = self._guard.inside(x)
+            unsafe = np.flatnonzero(inside)[~self._guard.passes(x[:, inside], u[:, inside])]
+            if len(unsafe):
+                u[:, unsafe], inside[unsafe] = self._guard.nearest(x[:, unsafe], wanted[:, part][:, unsafe])
+            if not inside.all():
+                u[:, ~inside] = self._guard.safest(x[:, ~inside])
+        return inputs, found
+
+    def __repr__(self) -> str:
+        return f"<{self.name} for {self.problem.name!r}, margin {self.margin:.3g}>"
+
+    @cached_property
+    def _guard(self) -> Guard:
+        return (ProgramGuard if _has_rows(self.safe_set) else SearchGuard)(self.safe_set, self.margin)
+
+    @cached_property
+    def _held(self) -> dict[str, float]:
+        """The values of the signals that the set depends on."""
+        plant, limits = self.safe_set.problem.plant, lowered(self.safe_set.problem).limits
+        rows = (*plant.f, *(limit.h for limit in limits), *getattr(self.safe_set, "functions", ()))
+        used = symbols_in(*map(plant.expand, rows))
+        return {signal.name: float(plant.values[signal.symbol]) for signal in plant.signals if signal.symbol in used}
+
+    @property
+    def _nominal(self) -> Setup:
+        if self.nominal is None:
+            raise ModelError("controller: this filter has none; give safety_filter one, or call .apply(x, u).")
+        return self.nominal
+
+    @cached_property
+    def _controller(self) -> Controller:
+        return self._nominal.close().controller
+
+    def _require(self, states: Floats, found: Mask, inputs: Floats) -> None:
+        if self.outside == "raise" and not found.all():
+            failed = np.flatnonzero(~found)
+            first = states[:, failed[:1]]
+            reason = (
+                "no input keeps it in the safe set"
+                if self.safe_set.margin(first)[0] <= 0
+                else "it is outside the safe set"
+            )
+            count = f" ({len(failed)} of {len(found)} states fail)" if len(found) > 1 else ""
+            raise SolverError(
+                f"At the state {describe(self.problem.plant.x, first[:, 0])}, {reason}{count}; "
+                'start well inside, or give outside="safest" for the input that goes least far out.',
+                Filtered(inputs.T, ~found),
+            )
+
+
+class _Filtering:
+    """The filter as maps and simulations run it. Where it would raise, it has no solution."""
+
+    def __init__(self, safety: SafetyFilter, inner: Controller) -> None:
+        self.safety, self.inner, self.memoryless = safety, inner, inner.memoryless
+
+    def start(self, count: int) -> Memory:
+        return self.inner.start(count)
+
+    def preview(self, ahead: Callable[[int], Floats]) -> None:
+        self.safety.require_held(self.safety.problem.plant.signals, ahead(2))
+        getattr(self.inner, "preview", lambda _: None)(ahead)
+
+    def act(self, states: Floats, memory: Memory) -> Action:
+        action = self.inner.act(states, memory)
+        inputs, status = action.inputs.copy(), np.where(np.isfinite(states).all(0), action.status, Status.NOT_FINITE)
+        solved = np.flatnonzero(status == Status.SOLVED)
+        inputs[:, solved], found = self.safety.correct(states[:, solved], inputs[:, solved])
+        if self.safety.outside == "raise":
+            status[solved[~found]] = Status.INFEASIBLE
+        return Action(inputs, status, action.memory, action.clipped)
+
+
+def safety_filter(
+    problem: Problem,
+    safe_set: Any,
+    controller: Any = None,
+    *,
+    margin: float | None = None,
+    rate: float | None = None,
+    outside: str = "raise",
+) -> SafetyFilter:
+    """Keep any controller inside a set, whatever the disturbances. The controller defaults to the model's MPC.
+
+    safe_set: a largest EFR; or a barrier, as relations or as expressions that are at most 0 inside.
+    margin: how far inside the next state is kept, in the units of the set's `.margin`.
+    rate: for a barrier B, the filter keeps B(x') <= (1 - rate) B(x).
+    outside: where no input is safe, "raise" a `SolverError` or apply the "safest" input.
+    """
+    plant = require_problem(problem).plant
+    if not plant.inputs:
+        raise ModelError("[inputs]: a filter needs at least one; add it with its bounds, such as u = [-1, 1].")
+    if plant.kind == "caputo" or plant.uses_time(*plant.f, *(limit.h for limit in lowered(problem).limits)):
+        raise ModelError("a filter needs a plant with no memory and no time t in it; make them states.")
+    with located("outside"):
+        outside = choice(outside, ("raise", "safest"))
+    if isinstance(safe_set, LargestEFR):
+        chosen: Any = _checked_set(problem, safe_set, rate)
+    elif hasattr(safe_set, "labels") or hasattr(safe_set, "A"):
+        raise ModelError("safe_set: only a largest EFR is known to be invariant; give largest_efr(problem).")
+    else:
+        chosen = Barrier.of(problem, safe_set, rate)
+    with located("margin"):
+        if margin is not None and not _LEAST_MARGIN <= (margin := plant.number(margin)) < 1:
+            raise ModelError(f"got {margin:g}, but it must be below 1 and at least {_LEAST_MARGIN:g}, above round-off.")
+    nominal = None if controller is None and problem.mpc is None else Setup.of(problem, controller)
+    return SafetyFilter(problem, chosen, nominal, chosen.usual_margin if margin is None else margin, outside)
+
+
+def _has_rows(safe_set: Any) -> bool:
+    return isinstance(safe_set, Barrier) or (isinstance(safe_set, PolytopeSet) and not safe_set.horizon)
+
+
+def _checked_set(problem: Problem, region: LargestEFR, rate: float | None) -> Any:
+    def essence(of: Problem) -> Any:
+        plant, model = of.plant, lowered(of)
+        equations = [plant.bind(value) for value in (*plant.f, *(limit.h for limit in model.limits))]
+        ranges = plant.ranges(plant.inputs + plant.disturbances).tolist()
+        return plant.x, plant.u, plant.w, equations, ranges, plant.kind, plant.dt, plant.method, plant.substeps
+
+    if rate is not None:
+        raise ModelError("rate: it belongs to a barrier function; leave it out for a largest EFR.")
+    if region.setup.goal:
+        raise ModelError("safe_set: a set with a target or a duration is not invariant; give largest_efr(problem).")
+    if region.problem != problem and essence(region.problem) != essence(problem):
+        raise ModelError("safe_set: it belongs to another plant, constraints or signals; compute largest_efr(problem).")
+    lowered(problem).dt  # noqa: B018 (refuses a plant with no step)
+    return region.safe_set
+
+
+def _as_inputs(given: Any, batch: tuple[int, ...], m: int) -> Floats:
+    try:
+        inputs = np.asarray(given, dtype=float)
+        if m == 1 and (inputs.shape[-1:] != (1,) or inputs.shape == batch):
+            inputs = inputs[..., None]
+        if inputs.shape[-1:] == (m,) and not np.isnan(inputs).any():
+            return np.broadcast_to(np.nan_to_num(inputs), (*np.broadcast_shapes(batch, inputs.shape[:-1]), m))
+    except (TypeError, ValueError):
+        pass
+    raise ModelError(f"u: got {shorten(repr(given))}, but it must be numbers of shape {(*batch, m)}, with no NaN.")

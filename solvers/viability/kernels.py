@@ -1,0 +1,318 @@
+"""The compiled loops of the nonlinear largest EFR: sweeps of the margin, and runs of the safest policy.
+
+V(x) = max(h(x), min over u, max over w, of V(f(x, u, w)))
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from feasym.codegen.jit import call, lean
+from feasym.solvers.core.arrays import Floats, Ints
+from feasym.solvers.core.interpolation import Mesh, find_corners
+from feasym.solvers.loop.trend import FAINT, STEADY
+
+Index = int | np.int64  # a literal would have Numba compile the function again
+
+# How a run ended.
+BROKE, UNDECIDED, IN_CORE, AT_REST, SURVIVED = range(5)
+
+CLOSED = 1e30  # in the core's table: a run that comes here may pass through an obstacle between its samples
+
+_NOT_FINITE = 1e30
+_TIE_BREAK = 1e-4  # the weight of the constraints' own value, which decides where the margin is level
+_BREAKING = 1e3  # the price of breaking a constraint now rather than, by interpolation, later
+_STILL = 1e-12
+_STEPS_STILL = 12
+_SCATTER = 1e-3
+_HIGH, _LOW, _EARLIER_HIGH, _EARLIER_LOW, _EARLIER_FALL = range(5)  # the rows of a trend
+_TOLERANCE = 1e-11
+_DRIFT = 1e-9
+_PRESSED_ROUNDS = 5
+_DOOMED = 0.05  # of the floor: a margin above this is more than the error of a run along a limit
+
+
+class Game(NamedTuple):
+    """The function at `address` maps [x, u, w] to the next state and its `rows` scaled constraints.
+
+    inputs, disturbances: the values tried, one a row. The best input is then refined, by halving `spacing`.
+    floor: margins below -floor are level, so that only a shell around the boundary is worked on.
+    """
+
+    address: int
+    rows: int
+    inputs: Floats
+    spacing: Floats
+    bounds: Floats
+    disturbances: Floats
+    scales: Floats
+    floor: float
+
+
+class Scratch(NamedTuple):
+    """`given` is [x, u, w]. `out` and `cells` belong to the last input tried, `after` to its worst disturbance."""
+
+    given: Floats
+    out: Floats
+    after: Floats
+    best: Floats
+    best_after: Floats
+    cells: Ints
+    best_cells: Ints
+    corners: Ints
+    weights: Floats
+    trend: Floats
+
+    @classmethod
+    def of(cls, game: Game) -> "Scratch":
+        n, m, (count, q) = len(game.scales), len(game.bounds), game.disturbances.shape
+        vectors = (np.zeros(size) for size in (n + m + q, n + game.rows, n + game.rows, m, n + game.rows))
+        indices = (np.zeros(size, np.int64) for size in (count, count, 2**n))
+        return cls(*vectors, *indices, np.zeros(2**n), np.zeros((5, n + game.rows)))  # type: ignore[call-arg,arg-type]
+
+
+@lean
+def _worst(game: Game, mesh: Mesh, V: Any, s: Scratch, node: Index, beyond: float) -> float:
+    """The margin that follows the state and the input in `given`. Off the grid it is at least `beyond`.
+
+    In a sweep the state is `node`, and its own share of the next value is solved for, so that a slow drift crosses
+    a cell at once. In a run `node` is -1, and the result is a score that also breaks ties.
+    """
+    n, first, worst = len(game.scales), len(game.scales) + len(game.bounds), -np.inf
+    for k in range(len(game.disturbances)):
+        for j in range(game.disturbances.shape[1]):
+            s.given[first + j] = game.disturbances[k, j]
+        call(game.address, s.given, s.out)
+        h, check = -np.inf, 0.0
+        for i in range(len(s.out)):
+            check += 0.0 * s.out[i]
+            if i >= n:
+                h = max(h, s.out[i])
+        value, s.cells[k] = _NOT_FINITE, len(V)
+        if not math.isnan(check):
+            size, inside = find_corners(mesh, s.out, s.corners, s.weights)
+            total, others = 0.0, 0.0
+            for corner in range(size):
+                if s.corners[corner] != node:
+                    total += s.weights[corner] * V[s.corners[corner]]
+                    others += s.weights[corner]
+            value = total / others if others > _STILL else -game.floor
+            if inside:
+                s.cells[k] = s.corners[0]
+            else:
+                value = beyond if node >= 0 else max(value, beyond)
+            value = max(value, h)
+            if node < 0:
+                value += _TIE_BREAK * h + (_BREAKING if h > 0 else 0.0)
+        if value > worst:
+            worst = value
+            for i in range(len(s.out)):
+                s.after[i] = s.out[i]
+    return worst
+
+
+@lean
+def best_input(
+    game: Game, mesh: Mesh, V: Any, s: Scratch, node: Index, beyond: float, first: Index, enough: float, rounds: int
+) -> tuple[float, Index]:
+    """The least of `_worst` over the inputs, or the first that is low `enough`, and the row of `inputs` behind it.
+
+    The listed inputs are tried from row `first`; then `rounds` of steps to each side of the best, each half as long.
+    The rounds end early on a bound, and go on for longer while some inputs break a constraint and some do not.
+    """
+    n, m, listed = len(game.scales), len(game.bounds), len(game.inputs)
+    least, row, trial, width, useful, keeps, breaks = np.inf, first, -1, 1.0, True, False, False
+    while least > enough:
+        trial += 1
+        if trial < listed:
+            candidate = first + trial - (listed if first + trial >= listed else 0)
+            for j in range(m):
+                s.given[n + j] = game.inputs[candidate, j]
+        else:
+            if m == 0:
+                break
+            done, move = divmod(trial - listed, 2 * m)
+            if move == 0:
+                pressed = keeps and breaks
+                most = max(rounds, _PRESSED_ROUNDS * (8 if node < 0 else 1)) if pressed else rounds
+                if done >= most or not (useful or pressed):
+                    break
+                width, useful, breaks = width / 2, False, breaks and done < _PRESSED_ROUNDS
+            for j in range(m):
+                s.given[n + j] = s.best[j]
+            j, candidate = move >> 1, row
+            moved = s.best[j] + (width if move & 1 else -width) * game.spacing[j]
+            s.given[n + j] = min(max(moved, game.bounds[j, 0]), game.bounds[j, 1])
+            useful |= game.bounds[j, 0] < s.best[j] < game.bounds[j, 1]
+            if s.given[n + j] == s.best[j]:
+                continue
+        value = _worst(game, mesh, V, s, node, beyond)
+        broken = False
+        for i in range(n, len(s.after)):
+            broken |= s.after[i] > 0
+        keeps, breaks = keeps or not broken, breaks or broken
+        if value < least:
+            least, row, useful = value, candidate, True
+            for j in range(m):
+                s.best[j] = s.given[n + j]
+            for i in range(len(s.after)):
+                s.best_after[i] = s.after[i]
+            for k in range(len(s.cells)):
+                s.best_cells[k] = s.cells[k]
+    return least, row
+
+
+class Ledger(NamedTuple):
+    """What lets a sweep skip a node: the margin only rises, so a node holds while its best input's cells do.
+
+    cells, choice, seen: for each node, the cells that its best input leads to, that input, and when it was found.
+    changed: when each cell last changed. The last entry stands for everything off the grid.
+    """
+
+    cells: Ints
+    choice: Ints
+    seen: Ints
+    changed: Ints
+
+
+@lean
+def sweep(
+    game: Game,
+    mesh: Mesh,
+    V: Any,
+    s: Scratch,
+    ledger: Ledger,
+    place: Ints,
+    backwards: int,
+    clock: int,
+    beyond: float,
+    tolerance: float,
+    rounds: int,
+) -> int:
+    """Raise V in place, along the axes whose bits are set in `backwards` from the end. Gives the nodes raised."""
+    n, raised = len(mesh.counts), 0
+    length = mesh.counts[n - 1]
+    for line in range(len(V) // length):
+        start, rest, now = 0, line, clock + line
+        for axis in range(n - 2, -1, -1):
+            rest, index = divmod(rest, mesh.counts[axis])
+            place[axis] = mesh.counts[axis] - 1 - index if backwards >> axis & 1 else index
+            start += place[axis] * mesh.strides[axis]
+            s.given[axis] = mesh.nodes[axis, place[axis]]
+        for index in range(length):
+            place[n - 1] = length - 1 - index if backwards >> (n - 1) & 1 else index
+            node, stale = start + place[n - 1], False
+            for k in range(len(s.cells)):
+                stale |= ledger.changed[ledger.cells[node, k]] >= ledger.seen[node]
+            if not stale:
+                continue
+            s.given[n - 1] = mesh.nodes[n - 1, place[n - 1]]
+            enough = V[node] + tolerance + 0.05 * max(V[node] - game.floor, 0.0)  # far outside, roughly will do
+            least, row = best_input(game, mesh, V, s, node, beyond, np.int64(ledger.choice[node]), enough, rounds)
+            ledger.seen[node], ledger.choice[node] = now, row
+            for k in range(len(s.cells)):
+                ledger.cells[node, k] = s.best_cells[k]
+            least = min(least, 100 * game.floor)
+            if least > enough:
+                V[node], raised, size, s.corners[0] = least, raised + 1, 1, node
+                for axis in range(n):
+                    if place[axis] > 0 or mesh.periods[axis] > 0:
+                        back = mesh.strides[axis] * (1 if place[axis] > 0 else 1 - mesh.counts[axis])
+                        for corner in range(size):
+                            s.corners[size + corner] = s.corners[corner] - back
+                        size *= 2
+                for corner in range(size):
+                    ledger.changed[s.corners[corner]] = now
+    return raised
+
+
+@lean
+def _closing(game: Game, mesh: Mesh, s: Scratch, doomed: bool) -> bool:
+    """Whether the span that ends now leaves the run in doubt. Starts the next, which is twice as long.
+
+    It does if a constraint peaks higher than in the span before, or recedes ever more slowly and so may turn round,
+    or if a state drifts: on the grid, where the sweeps may not have seen so slow a motion, or while the margin says
+    that the run is `doomed`. There a swing that dies away counts too, as it may hide a drift.
+    """
+    n, closing = len(game.scales), False
+    watched = doomed or find_corners(mesh, s.given, s.corners, s.weights)[1]
+    for i in range(len(s.best_after)):
+        high, low = s.trend[_HIGH, i], s.trend[_LOW, i]
+        rise, fall = high - s.trend[_EARLIER_HIGH, i], s.trend[_EARLIER_LOW, i] - low
+        if i >= n:
+            closing |= rise > _TOLERANCE + _SCATTER * min(high - low, -high)
+            closing |= _DRIFT + (high - low) / 2 < fall < STEADY * s.trend[_EARLIER_FALL, i]
+        elif watched and mesh.counts[i] > 1:
+            closing |= max(rise, fall) > _DRIFT * game.scales[i] + (high - low) / 20
+            closing |= high - low > FAINT * game.scales[i] and -(rise + fall) > (high - low) / 20
+        s.trend[_EARLIER_HIGH, i], s.trend[_EARLIER_LOW, i], s.trend[_EARLIER_FALL, i] = high, low, fall
+        s.trend[_HIGH, i] = s.trend[_LOW, i] = s.best_after[i]
+    return closing
+
+
+@lean
+def run(
+    game: Game,
+    mesh: Mesh,
+    V: Any,
+    s: Scratch,
+    beyond: float,
+    rounds: int,
+    core: Any,
+    level: float,
+    least_steps: int,
+    max_steps: int,
+    starts: Floats,
+    fates: Ints,
+    peaks: Floats,
+    inputs: Floats,
+) -> None:
+    """Follow the input that is safest by V from each row of `starts`, on the true step map and constraints.
+
+    After `least_steps`, a run ends where `core` is at most `level`. It survives if a span leaves no doubt, over spans
+    that double up to 4 times `max_steps`. Fills in its fate, its highest constraint value and its first input.
+    """
+    n = len(game.scales)
+    for index in range(len(starts)):
+        for i in range(n):
+            s.given[i] = starts[index, i]
+        fate, peak, still, last_move, span_end = UNDECIDED, -np.inf, 0, np.inf, max_steps // 4
+        for step in range(4 * max_steps + 1):
+            if step >= least_steps:
+                size, inside = find_corners(mesh, s.given, s.corners, s.weights)
+                depth = 0.0
+                for corner in range(size):
+                    depth += s.weights[corner] * core[s.corners[corner]]
+                if inside and depth <= level:
+                    fate = IN_CORE
+                    break
+                if depth > math.sqrt(CLOSED):
+                    break
+                if not inside and level > -np.inf:  # no margin, so that a filter keeps its runs on the grid
+                    peak = max(peak, 0.0)
+            score, _ = best_input(game, mesh, V, s, np.int64(-1), beyond, np.int64(0), -np.inf, rounds)
+            if step == 0:
+                for j in range(len(s.best)):
+                    inputs[index, j] = s.best[j]
+            if score >= _NOT_FINITE:
+                break
+            move = 0.0
+            for i in range(n):
+                if mesh.counts[i] > 1:
+                    move = max(move, abs(s.best_after[i] - s.given[i]) / game.scales[i])
+                s.given[i] = s.best_after[i]
+            for i in range(n + game.rows):
+                value = s.best_after[i]
+                peak = max(peak, value) if i >= n else peak
+                s.trend[_HIGH, i] = max(s.trend[_HIGH, i], value) if step else value
+                s.trend[_LOW, i] = min(s.trend[_LOW, i], value) if step else value
+            closing = step == span_end and _closing(game, mesh, s, score > _DOOMED * game.floor)
+            # Barely moving is not enough: a run that leaves an unstable rest moves more at each step.
+            still, last_move = still + 1 if move <= min(_STILL, last_move) else 0, move
+            if peak > _TOLERANCE or still == _STEPS_STILL or (step == span_end >= max_steps and not closing):
+                fate = BROKE if peak > _TOLERANCE else AT_REST if still == _STEPS_STILL else SURVIVED
+                break
+            if step == span_end:
+                span_end *= 2
+        fates[index], peaks[index] = fate, peak
