@@ -24,8 +24,8 @@ if TYPE_CHECKING:
     from feasym.solvers.core.analysis import discretize as discretize
     from feasym.solvers.core.analysis import equilibria as equilibria
     from feasym.solvers.core.analysis import linearize as linearize
+    from feasym.solvers.feasibility.labelling import Label as Label
     from feasym.solvers.feasibility.result import FeasibilityMap as FeasibilityMap
-    from feasym.solvers.feasibility.result import Label as Label
     from feasym.solvers.feasibility.shares import shares as shares
     from feasym.solvers.hjb.api import learn_hjb as learn_hjb
     from feasym.solvers.hjb.api import solve_hjb as solve_hjb
@@ -62,7 +62,7 @@ _HOMES = {
     "Basis": "symbolic.basis",
     "Cost": "symbolic.problem",
     "FeasibilityMap": "solvers.feasibility.result",
-    "Label": "solvers.feasibility.result",
+    "Label": "solvers.feasibility.labelling",
     "Log": "solvers.hjb.data",
     "MPC": "symbolic.mpc",
     "ModelError": "symbolic.errors",

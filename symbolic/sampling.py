@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from sympy.matrices.expressions.matexpr import MatrixElement
 
 from feasym.symbolic.algebra import real_jacobian, substitute
+from feasym.symbolic.sliding import sticking
 
 Derivative = Callable[[Any, Any], Any]
 HOLD_REACH = 0.2
@@ -104,8 +105,9 @@ def _flow(plant: Any, method: str, substeps: int) -> tuple[list[sp.Expr], dict[s
 
     def f(t: Any, state: Any) -> Any:
         at = dict(zip(plant.x, map(named, state), strict=True)) | ({plant.time: t} if plant.time else {})
-        return sp.Matrix([named(substitute(rate, at)) for rate in plant.f])
+        return sp.Matrix([named(substitute(rate, at)) for rate in rates])
 
+    rates = plant.f if plant.method else sticking(plant.f, plant.x, plant.step / substeps)
     # Each substep starts from named values. Otherwise every later stage would repeat the sum of all before it.
     for index in range(substeps):
         start = (plant.time or 0) + index * plant.step / substeps

@@ -6,11 +6,11 @@ import casadi as ca
 import numpy as np
 
 from feasym._extras import require
-from feasym.solvers.control.controller import Action, Memory, Status
+from feasym.solvers.control.controller import Action, ControllerSource, Memory, Status
 from feasym.solvers.core.arrays import Floats, describe
 from feasym.solvers.core.model import lowered
 from feasym.solvers.loop.failures import why_no_input
-from feasym.solvers.loop.setup import Setup
+from feasym.solvers.loop.setup import Configured, Setup
 from feasym.symbolic.algebra import degree
 from feasym.symbolic.errors import ModelError, SolverError, shorten
 from feasym.symbolic.plant import Plant
@@ -27,13 +27,17 @@ def to_control(subject: Any, *, sampled: bool = False, name: str | None = None) 
     control = require("control", "to_control")
     if isinstance(subject, Plant | Problem):
         return _plant(control, Problem(subject) if isinstance(subject, Plant) else subject, sampled, name)
-    problem = getattr(getattr(subject, "setup", subject), "problem", None)
-    if not callable(subject) or problem is None:
+    if not isinstance(subject, Configured | ControllerSource):
         raise ModelError(
             f"got {shorten(repr(subject))}, but to_control takes a plant, a problem, a solution, a filter, "
             "or what feasym.controller(problem, ...) gives."
         )
-    return _controller(control, Setup.of(problem, subject), sampled, name)
+    return _controller(
+        control,
+        Setup.of(subject.setup.problem if isinstance(subject, Configured) else subject.problem, subject),
+        sampled,
+        name,
+    )
 
 
 def _plant(control: Any, problem: Problem, sampled: bool, name: str | None) -> Any:
@@ -77,7 +81,7 @@ def _controller(control: Any, setup: Setup, sampled: bool, name: str | None) -> 
     plant, law = setup.problem.plant, _Law(setup)
     inputs = _labels(plant.states + plant.signals)
     about = {"inputs": inputs, "outputs": _labels(plant.inputs), "name": name}
-    formula = isinstance(setup.controller, tuple) or getattr(setup.controller, "integrates_cost", False)
+    formula = law.loop.law is not None
     dt = _dt(plant) if sampled or plant.held or (plant.dt is not None and not formula) else None
     if formula and law.action(0, np.zeros(len(inputs))).status[0] == Status.SOLVED:
         return control.nlsys(None, law.required, dt=dt, **about)
@@ -94,16 +98,19 @@ class _Law:
     """
 
     def __init__(self, setup: Setup) -> None:
-        self.plant = setup.problem.plant
+        self.setup, self.plant = setup, setup.problem.plant
         self.loop = setup.close({} if self.plant.signals else None)
         self._memory: tuple[int, Memory] = 0, self.loop.controller.start(1)
         self._actions: dict[bytes, Action] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Law, (self.setup,)
 
     def action(self, step: int, measured: Floats) -> Action:
         key, n = np.append(measured, step).tobytes(), len(self.plant.states)
         if key not in self._actions:
             signals = np.asarray(measured[n:, None], float)
-            if len(signals) and hasattr(self.loop.controller, "preview"):
+            if len(signals):
                 self.loop.controller.preview(lambda count: np.repeat(signals, count, 1))
             memory = self._memory[1] if step == self._memory[0] > 0 else self.loop.controller.start(1)
             if len(self._actions) > 8:

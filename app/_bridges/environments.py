@@ -40,7 +40,8 @@ class Environment(gymnasium.Env[Any, Any]):
             u, stepped_in = episodes.filter.apply(x, u)
             info["stepped_in"] = bool(stepped_in)
         time, n, rest = np.array([self._step * episodes.dt]), len(x), len(x) + len(u)
-        out = episodes.one(np.concatenate([x, u, episodes.surroundings(self.np_random, x[:, None], time)[:, 0]]))
+        given = np.concatenate([x, u, episodes.surroundings(self.np_random, x[:, None], time)[:, 0]])
+        out = episodes.outcomes(given[:, None])[:, 0]
         reward, cost, diverged, *values = out[rest:].tolist()
         self._state, self._step = out[:n], self._step + 1
         constraints = dict(zip(episodes.names, values, strict=True))
@@ -81,7 +82,7 @@ class Environments(VectorEnv[Floats, Any, Any]):
             if going.any():
                 u[going], info["stepped_in"][going] = episodes.filter.apply(x.T[going], u[going])
         n, rest, times = len(x), len(x) + u.shape[1], self._steps * going * episodes.dt
-        out = episodes.many(np.concatenate([x, u.T, episodes.surroundings(self.np_random, x, times)]))
+        out = episodes.outcomes(np.concatenate([x, u.T, episodes.surroundings(self.np_random, x, times)]))
         if not going.all():
             out[:, ~going] = 0.0
             out[:n, ~going] = episodes.starts(self.np_random, int((~going).sum()))

@@ -10,13 +10,15 @@ import numpy as np
 
 from feasym._bridges.starts import starts_in
 from feasym.codegen.targets import native
-from feasym.solvers.control.policies import Policy
+from feasym.solvers.control.policies import FunctionPolicy
 from feasym.solvers.core.arrays import Floats
 from feasym.solvers.core.goal import steps_in
 from feasym.solvers.core.model import lowered
 from feasym.solvers.core.signals import checked_signals
 from feasym.solvers.core.tolerance import TOLERANCE
-from feasym.solvers.loop.closed_loop import ClosedLoop, checked_disturbance
+from feasym.solvers.loop.closed_loop import ClosedLoop
+from feasym.solvers.loop.surroundings import checked_disturbance
+from feasym.solvers.viability.filter.api import SafetyFilter
 from feasym.symbolic.errors import ModelError, choice, located, shorten
 from feasym.symbolic.problem import Problem, require_problem
 
@@ -66,7 +68,9 @@ class Episodes:
             random = isinstance(disturbance, str) and choice(disturbance, ("random", "nominal")) == "random"
         low, high = plant.ranges(plant.disturbances).T[:, :, None]
         self._random = (low, high - low) if random and plant.disturbances else None
-        self._loop = ClosedLoop(model, Policy(np.copy), checked_disturbance(None if random else disturbance, plant))
+        self._loop = ClosedLoop(
+            model, FunctionPolicy(model, np.copy), checked_disturbance(None if random else disturbance, plant)
+        )
         self.signals = None if signals is None else checked_signals(signals, model)
         self.filter = _checked_filter(safety_filter, problem)
         self.names = tuple(dict.fromkeys(limit.name for limit in model.limits))
@@ -80,11 +84,11 @@ class Episodes:
         return Episodes, self._given
 
     @cached_property
-    def one(self) -> native.PointFunction:
+    def _one(self) -> native.PointFunction:
         return native.point_function(self.graph)
 
     @cached_property
-    def many(self) -> Any:
+    def _many(self) -> Any:
         return native.column_kernel(self.graph)
 
     def inputs(self, actions: Any) -> Floats:
@@ -109,8 +113,35 @@ class Episodes:
         if self._random is not None:
             low, width = self._random
             return low + width * rng.random((len(low), len(times)))
-        values = self._loop.disturbances(states, times)
-        return values if values.ndim == 2 else values[:, None].repeat(len(times), 1)
+        if not callable(self._loop.disturbance):
+            return self._loop.disturbance[:, None].repeat(len(times), 1)
+        values = np.empty((len(self.model.nominal), len(times)))
+        for time in np.unique(times):
+            values[:, times == time] = self._loop.disturbances(states[:, times == time], time)
+        return values
+
+    def outcomes(self, given: Floats) -> Floats:
+        """The graph's results, without the doubt, for the columns (x, u, t, w, signals now and next).
+
+        The graph holds the closed loop's plain step. The few steps that it doubts are taken by the loop itself.
+        """
+        n, m, count = len(self.model.window), len(self.ranges), given.shape[1]
+        arguments = np.concatenate([given, np.zeros((n + 2, count))])
+        out = self._one(arguments[:, 0])[:, None] if count == 1 else self._many(arguments)
+        if out[-1].any():
+            own = np.flatnonzero(out[-1])
+            x, u, t = given[:n, own], out[n : n + m, own], given[n + m, own]
+            w = given[n + m + 1 : len(given) - len(self.model.plant.signals) * bool(self.signals), own]
+            after, inaccurate = self._loop.step(x, u, w, t)
+            depth = np.zeros(len(own))
+            if (between := self._loop.between) is not None:
+                found = between.breaches(
+                    x, u, w, t, after, self.model.excess(self.model.wrapped(after), u, w, t)[self.model.on_state]
+                )
+                depth[found.steps] = found.depth * found.through
+            arguments[-n - 2 :, own] = np.vstack([np.where(inaccurate, np.nan, after), depth, np.ones(len(own))])
+            out[:, own] = self._many(arguments[:, own])
+        return out[:-1]
 
     def surroundings(self, rng: np.random.Generator, states: Floats, times: Floats) -> Floats:
         """The graph's arguments after the states and the inputs."""
@@ -148,7 +179,10 @@ class Episodes:
         return np.where(periodic, window, window + _FAR * np.diff(window) * [-1.0, 1.0])
 
     def _graph(self) -> ca.Function:
-        """(x, u, t, w, signals now and next) → (x', applied u, reward, cost, diverged, each constraint's value)."""
+        """(x, u, t, w, signals now and next, known) → (x', applied u, reward, cost, diverged, each constraint, doubt).
+
+        `known` is a next state, the depth of an obstacle that it went through, and 1 if those are to be used.
+        """
         model, plant = self.model, self.model.plant
         x, wanted, w, t = model.x, ca.SX.sym("wanted", len(plant.inputs)), model.w, model.t
         varying = len(plant.signals) if self.signals else 0
@@ -164,11 +198,11 @@ class Episodes:
                 )
         u = ca.fmin(ca.fmax(u, model.bounds[:, 0]), model.bounds[:, 1])
 
-        after, stage = model.function(model.next_state, model.lower([model.problem.cost.stage]))(x, u, w, p, t)
-        for index, (low, high) in enumerate(model.window):
-            if plant.states[index].periodic:
-                turned = after[index] - (high - low) * ca.floor((after[index] - low) / (high - low))
-                after[index] = ca.if_else(turned < low, low, ca.if_else(turned >= high, low, turned))
+        loop, known = self._loop, ca.SX.sym("known", x.numel() + 2)
+        after, stage, doubt = model.function(loop.next_state, model.lower([model.problem.cost.stage]), loop.doubt)(
+            x, u, w, p, t
+        )
+        after = model.wrap(ca.if_else(known[-1], known[:-2], after))
         sound = ca.logic_all(
             ca.vertcat(after >= self.state_box[:, 0], after <= self.state_box[:, 1], ca.fabs(stage) <= -_WORST_REWARD)
         )
@@ -176,7 +210,7 @@ class Episodes:
         h = model.function(model.h)
         before, behind = h(x, u, w, p, t), h(after, u, w, next_p, t + self.dt)
         rows = [(behind if on_state else before)[index] for index, on_state in enumerate(model.on_state)]
-        cost, values = ca.SX(0), []
+        cost, values = known[-2], []
         for name in self.names:
             own = [index for index, limit in enumerate(model.limits) if limit.name == name]
             kept = ca.logic_all(ca.vertcat(*(rows[index] <= TOLERANCE * model.limit_scales[index] for index in own)))
@@ -188,14 +222,16 @@ class Episodes:
         reward = ca.if_else(ca.fabs(stage) <= -_WORST_REWARD, -stage, _WORST_REWARD)
         outcome = [ca.if_else(sound, after, x), u, reward, ca.if_else(sound, cost, ca.fmax(cost, 1.0)), 1 - sound]
         return ca.Function(
-            "episode", [ca.vertcat(x, wanted, t, w, now, later)], [ca.densify(ca.vertcat(*outcome, *values))]
+            "episode",
+            [ca.vertcat(x, wanted, t, w, now, later, known)],
+            [ca.cse(ca.densify(ca.vertcat(*outcome, *values, doubt)))],
         )
 
 
 def _checked_filter(given: Any, problem: Problem) -> Any:
     if given is None:
         return None
-    if not hasattr(given, "apply") or not hasattr(given, "safe_set"):
+    if not isinstance(given, SafetyFilter):
         raise ModelError(f"safety_filter: got {shorten(repr(given))}; give what feasym.safety_filter(...) returns.")
     if (given.problem.plant.x, given.problem.plant.u) != (problem.plant.x, problem.plant.u):
         raise ModelError("safety_filter: it has other states or inputs than the problem; make one for this problem.")

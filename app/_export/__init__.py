@@ -15,7 +15,7 @@ from feasym._files import atomic
 from feasym._kinds import handler, kind_name
 from feasym.codegen.targets import c, casadi, numpy
 from feasym.codegen.verification.check import Verifier
-from feasym.solvers.loop.setup import Setup
+from feasym.solvers.loop.setup import Configured
 from feasym.symbolic.errors import ModelError, choice, located
 from feasym.symbolic.plant import Plant
 from feasym.symbolic.problem import Problem
@@ -44,14 +44,14 @@ def verdict(folder: Path) -> list[str]:
 def _contents(subject: Any, target: str | None) -> Mapping[str, str | bytes]:
     if isinstance(subject, Plant | Problem):
         return _formula_files(Problem(subject) if isinstance(subject, Plant) else subject, None, target or "numpy")
-    if isinstance(setup := getattr(subject, "setup", None), Setup) and kind_name(subject) is None:
+    if isinstance(subject, Configured):
         from feasym._export import mpc  # it imports SciPy, which is slow
 
         if target == "numpy":
             raise ModelError('target: an MPC is exported as "casadi" or as "c", not as "numpy"; give one of those.')
         if target != "c":
-            return mpc.function_files(setup, *_names(setup.problem, "mpc"))
-        found = mpc.explicit_library(setup)
+            return mpc.function_files(subject.setup, *_names(subject.setup.problem, "mpc"))
+        found = mpc.explicit_library(subject.setup)
     else:
         found = handler(subject, "export")(subject)
     if not isinstance(found, Library):

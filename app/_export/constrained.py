@@ -10,7 +10,6 @@ from feasym.solvers.constrained import kernels
 from feasym.solvers.constrained.law import Law
 from feasym.solvers.constrained.result import ConstrainedSolution
 from feasym.solvers.core.tolerance import TOLERANCE
-from feasym.solvers.loop.trend import FAINT, STEADY
 
 _CASES = 400
 
@@ -24,7 +23,7 @@ def library(solution: ConstrainedSolution) -> Library:
 
     contains = Entry(
         "in_region",
-        f"Returns 1 if the policy keeps the constraints from x. It runs up to {law.patience} steps.",
+        f"Returns 1 if the policy's run from x enters an invariant set within {law.max_steps} steps.",
         (state,),
         None,
         begin + "return stays_safe(z, out);",
@@ -43,7 +42,7 @@ def library(solution: ConstrainedSolution) -> Library:
 
 
 def _parts(law: Law) -> str:
-    model, (step, sense) = law.task.model, law.graphs
+    model, (step, formula) = law.task.model, law.graphs
     (n, m), z = (len(model.window), len(model.bounds)), ca.vertcat(model.x, model.u)
     first = n + 1 + len(model.limits)
     sizes = (
@@ -53,14 +52,13 @@ def _parts(law: Law) -> str:
         f"enum {{ {sizes} }};\n",
         table("bounds", model.bounds),
         table("scale", law.machine.scale),
-        table("extents", law.machine.extents),
         wrapping("wrap", model),
         "/* The next state, the cost, the constraints now, and the guard's rows. */",
         graph("step", step(z), z=z),
-        "/* A formula's inputs, and the distance from where safety is certain. */",
-        graph("sense", sense(model.x), x=model.x),
+        "/* A margin that is at most 0 in an invariant set, and 0 unless the step needs a closer look. */",
+        graph("certain", law.certain, z=z),
     ]
-    parts += [grid_look_up("tabulated", *law.tables)] if law.tables else []
+    parts += [grid_look_up("unguarded", *law.tables) if law.tables else graph("unguarded", formula(model.x), x=model.x)]
     return "\n".join([*parts, *([grid_look_up("fence", law.fence)] if law.fence else []), ""])
 
 
@@ -108,69 +106,29 @@ static void guard(double z[], double out[])
 
 
 def _runs(law: Law) -> str:
-    least = min(law.task.telling_steps, 4 * law.patience + 4)  # any more would change nothing, and may not fit a long
-    return f"""/* Put the input after the state in z, and the step in out. Returns `sense`'s distance. */
-static double act(double z[], double out[])
+    return f"""/* Put the input after the state in z, and the step in out. */
+static void act(double z[], double out[])
 {{
-    double sensed[INPUTS + 1];
-    sense(z, sensed);
-    {"tabulated(z, sensed);" if law.tables else "/* The formula is the whole policy. */"}
-    for (int j = 0; j < INPUTS; ++j) z[STATES + j] = sensed[j];
+    unguarded(z, z + STATES);
     guard(z, out);
-    return sensed[INPUTS];
 }}
 
-/* A state's lowest and highest value in this span and in all; and after the last span its range, gain and swing. */
-typedef struct {{ double low, high, lowest, highest, covered, gain, swing; }} Ground;
-
-/* Whether a state still takes new values, or has a swing that dies away and so may hide a drift. */
-static int roams(Ground grounds[], int last)
-{{
-    int found = 0;
-    for (int i = 0; i < STATES; ++i) {{
-        Ground *g = grounds + i;
-        const double *extent = extents + 3 * i, half = (extent[1] - extent[0]) / 2;
-        const double low = fmin(g->low, g->lowest), high = fmax(g->high, g->highest);
-        const double gain = high - low - g->covered, swing = g->high - g->low;
-        const int faint = swing <= {FAINT!r} * extent[2], away = low < extent[0] - half || high > extent[1] + half;
-        const double allowed = last ? 1.5 : faint ? 0.4 : 0.0;
-        const int quiet = gain <= fmax(allowed * g->gain, 0.01 * g->covered + {TOLERANCE!r} * extent[2])
-            && (faint || (swing <= 1.8 * g->swing && (last || g->swing <= 1.05 * swing)));
-        found |= !(quiet || (away && gain >= {STEADY!r} * g->gain));
-        *g = (Ground){{INFINITY, -INFINITY, low, high, high - low, gain, swing}};
-    }}
-    return found;
-}}
-
-/* A run is safe once that is certain, once it rests, or once it has lasted, closes on no constraint and stays put. */
 static int stays_safe(double z[], double out[])
 {{
-    double earlier[LIMITS + 1] = {{0.0}}, peak[LIMITS + 1] = {{0.0}};
-    Ground grounds[STATES] = {{{{0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0}}}};
-    for (long k = 0, span = {least // 4}; k <= {law.patience}; ++k) {{
-        const double distance = act(z, out);
-        int resting = 1, closing = k < {least};
+    for (long k = 0; k < {law.max_steps}; ++k) {{
+        double known[2];
+        int resting = 1;
+        act(z, out);
+        certain(z, known);
+        for (int r = 0; r < LIMITS; ++r)
+            if (!(out[STATES + 1 + r] <= {TOLERANCE!r})) return 0;
+        if (known[0] <= 0) return 1;
         for (int i = 0; i < STATES; ++i) {{
-            if (!isfinite(out[i])) return 0;
+            if (!isfinite(out[i]) || known[1] != 0) return 0;
             resting &= out[i] == z[i];
             z[i] = out[i];
-            if (k <= {least // 4}) grounds[i] = (Ground){{z[i], z[i], z[i], z[i], 0.0, 0.0, 0.0}};
-            grounds[i].low = fmin(grounds[i].low, z[i]);
-            grounds[i].high = fmax(grounds[i].high, z[i]);
         }}
-        if (k == span && LIMITS > 0) closing |= roams(grounds, k == {law.patience});
-        for (int r = 0; r < LIMITS; ++r) {{
-            const double h = out[STATES + 1 + r];
-            if (!(h <= {TOLERANCE!r})) return 0;
-            peak[r] = k ? fmax(peak[r], h) : h;
-            if (k == span) {{
-                closing |= peak[r] > earlier[r] + {TOLERANCE / 100!r};
-                earlier[r] = peak[r];
-                peak[r] = h;
-            }}
-        }}
-        if (distance <= {law.arrival!r} || resting || (k == span && !closing)) return 1;
-        if (k == span) span *= 2;
+        if (resting) return 1;
     }}
     return 0;
 }}

@@ -56,7 +56,7 @@ static void split(const double rows[], const int active[], int count, double sha
 static int nearest(const double rows[], double v[])
 {
     int active[WIDTH] = {0}, count = 0, entering = 0;
-    double prices[WIDTH] = {0}, shares[WIDTH] = {0}, rest[INPUTS] = {0};
+    double multipliers[WIDTH] = {0}, shares[WIDTH] = {0}, rest[INPUTS] = {0};
     for (int iteration = 0; iteration < 50 + 10 * ALL_ROWS; ++iteration) {
         double worst = 1e-14 * (1 + sqrt(dot(v, v))), step = INFINITY;
         for (int r = 0, open = !entering; r < ALL_ROWS && open; ++r) {
@@ -64,7 +64,7 @@ static int nearest(const double rows[], double v[])
             if (value > worst) {
                 worst = value;
                 active[count] = r;
-                prices[count] = 0.0;
+                multipliers[count] = 0.0;
                 entering = 1;
             }
         }
@@ -75,17 +75,17 @@ static int nearest(const double rows[], double v[])
         if (count < INPUTS && dot(rest, rest) > 1e-20) step = (dot(row, v) + row[INPUTS]) / dot(rest, rest);
         else for (int j = 0; j < INPUTS; ++j) rest[j] = 0.0;
         for (int k = 0; k < count; ++k)
-            if (shares[k] > 1e-12 && prices[k] / shares[k] < step) {
-                step = prices[k] / shares[k];
+            if (shares[k] > 1e-12 && multipliers[k] / shares[k] < step) {
+                step = multipliers[k] / shares[k];
                 leaving = k;
             }
         if (!isfinite(step)) return 0;
         for (int j = 0; j < INPUTS; ++j) v[j] -= step * rest[j];
-        for (int k = 0; k < count; ++k) prices[k] -= step * shares[k];
-        prices[count] += step;
+        for (int k = 0; k < count; ++k) multipliers[k] -= step * shares[k];
+        multipliers[count] += step;
         for (int k = leaving; k >= 0 && k < count; ++k) {
             active[k] = active[k + 1];
-            prices[k] = prices[k + 1];
+            multipliers[k] = multipliers[k + 1];
         }
         entering = leaving >= 0;
         count += entering ? -1 : 1;

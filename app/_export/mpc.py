@@ -60,7 +60,7 @@ def function_files(setup: Setup, stem: str, title: str) -> dict[str, str | bytes
     """The function, what it gave beside the controller once loaded again, and a self-test."""
     mpc = _built(setup)
     model = mpc.model
-    exact = isinstance(mpc, LinearMPC) and np.isinf(mpc.program.price).all() and not model.plant.signals
+    exact = isinstance(mpc, LinearMPC) and np.isinf(mpc.program.penalty).all() and not model.plant.signals
     function = quadratic_function(model, mpc.program) if exact else nonlinear_function(model, mpc.virtual)
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "mpc.casadi")

@@ -13,7 +13,7 @@ from matplotlib.patches import Patch
 from feasym._plot.canvas import BLUE, PURPLE, Canvas, wrapped
 from feasym._plot.runs import failure_step
 from feasym.solvers.core.arrays import Floats, Ints, describe
-from feasym.solvers.feasibility.explain import run_from
+from feasym.solvers.feasibility.explain import run_from, whole_state
 from feasym.solvers.feasibility.result import FeasibilityMap, Label
 from feasym.solvers.loop.trajectory import Trajectory
 from feasym.symbolic.errors import ModelError
@@ -205,7 +205,11 @@ def _runs(panel: Panel, given: Any) -> list[Trajectory]:
         if not isinstance(item, Trajectory | dict) and np.size(item) == len(panel.shown):
             values = dict(zip(panel.shown, np.ravel(item).tolist(), strict=True)) | panel.fixed
             start = [values[index] for index in sorted(values)]
-        runs.append(item if isinstance(item, Trajectory) else run_from(panel.region, start))
+        runs.append(
+            item
+            if isinstance(item, Trajectory)
+            else run_from(panel.region.setup, whole_state(panel.region.problem.plant, panel.region.at, start))
+        )
     return runs
 
 

@@ -1,4 +1,4 @@
-"""Outward-rounded intervals for compiled code. Operands are finite; a result that is not means "no bound"."""
+"""Outward-rounded intervals for compiled code. An end may be infinite, and NaN means "may be undefined"."""
 
 import math
 
@@ -25,21 +25,35 @@ SELECT, TRUNCATE = -1, -2
 ROUNDING = 2.0**-51  # at least two units in the last place
 LIBRARY = 2.0**-47  # at least 32, for the maths library's functions
 TINY = 1e-150  # covers underflow, and its square is still a normal number
-HUGE = 1e150  # a product of smaller numbers cannot overflow
+HUGE = 1e150  # a product of smaller numbers cannot overflow, so an end beyond this moves out to infinity
+UNDEFINED = math.nan, math.nan
+
+
+@lean
+def outward(low: float, high: float, share: float) -> Pair:
+    low, high = min(low, HUGE), max(high, -HUGE)
+    return low - abs(low) * share, high + abs(high) * share
 
 
 @lean
 def plus(a: Pair, b: Pair) -> Pair:
-    low, high = a[0] + b[0], a[1] + b[1]
-    return low - abs(low) * ROUNDING, high + abs(high) * ROUNDING
+    return outward(a[0] + b[0], a[1] + b[1], ROUNDING)
+
+
+@lean
+def _product(a: float, b: float) -> float:
+    """Zero times infinity is zero here, and a product that underflows keeps its sign."""
+    if a == 0 or b == 0:
+        return 0.0
+    return a * b if abs(a * b) > TINY else math.copysign(TINY, a * b)
 
 
 @lean
 def times(a: Pair, b: Pair) -> Pair:
-    p, q, r, s = a[0] * b[0], a[0] * b[1], a[1] * b[0], a[1] * b[1]
+    """Signs and exact zeros are kept, so that a root stays defined and a state that drops out is seen to."""
+    p, q, r, s = _product(a[0], b[0]), _product(a[0], b[1]), _product(a[1], b[0]), _product(a[1], b[1])
     low, high = min(min(p, q), min(r, s)), max(max(p, q), max(r, s))
-    under = 0.0 if a[0] >= 0 and b[0] >= 0 else TINY  # so that the root of a product stays defined
-    return low - (abs(low) * ROUNDING + under), high + (abs(high) * ROUNDING + TINY)
+    return outward(0.0 if low == TINY else low, 0.0 if high == -TINY else high, ROUNDING)
 
 
 @lean
@@ -54,9 +68,7 @@ def magnitude(a: Pair) -> Pair:
 
 @kernel
 def reciprocal(a: Pair) -> Pair:
-    if not (bounded(a) and (a[0] > 1 / HUGE or a[1] < -1 / HUGE)):
-        return -math.inf, math.inf
-    return plus((1 / a[1], 1 / a[0]), (0.0, 0.0))
+    return outward(1 / a[1], 1 / a[0], ROUNDING) if a[0] > 1 / HUGE or a[1] < -1 / HUGE else UNDEFINED
 
 
 @kernel
@@ -108,12 +120,16 @@ def elementary(code: int, a: Pair) -> Pair:
     """A function of the maths library. Each is monotonic between the turning points and poles that are tested."""
     if code == COSH:
         a = magnitude(a)
+    if (code == SIN or code == COS) and not bounded(a):  # noqa: SIM109 (Numba compiles this form faster)
+        return -1.0, 1.0
     first, last = _at(code, a[0]), _at(code, a[1])
-    if not bounded((first, last)) or (code == TAN and _passes(a, math.pi / 2, math.pi)):
-        return -math.inf, math.inf
-    low, high = min(first, last), max(first, last)
-    low, high = low - (abs(low) * LIBRARY + TINY), high + (abs(high) * LIBRARY + TINY)
-    if code == SIN or code == COS:  # noqa: SIM109 (Numba compiles this form faster)
+    pole = (code == LOG and a[0] <= 0) or (code == LOG1P and a[0] <= -1) or (code == ATANH and magnitude(a)[1] >= 1)
+    if math.isnan(first) or math.isnan(last) or pole or (code == TAN and _passes(a, math.pi / 2, math.pi)):
+        return UNDEFINED
+    low, high = outward(min(first, last), max(first, last), LIBRARY)
+    if a[0] != 0 or a[1] != 0:  # at zero, every one of them is exact or far from underflow
+        low, high = low - TINY, high + TINY
+    if code == SIN or code == COS:  # noqa: SIM109
         top = math.pi / 2 if code == SIN else 0.0
         low = -1.0 if _passes(a, top + math.pi, 2 * math.pi) else max(low, -1.0)
         high = 1.0 if _passes(a, top, 2 * math.pi) else min(high, 1.0)

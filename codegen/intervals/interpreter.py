@@ -31,17 +31,17 @@ def _library_slope(code: int, a: Pair, value: Pair, given: Pair) -> Pair:
 def _sweep(rows: Any, numbers: Any, low: Any, high: Any, work: Any, smooth: Any, varying: int) -> None:
     """work[row, 0] bounds the value and work[row, 1 + j] its slope along input j, which counts where `smooth`.
 
-    A value with no bound may be undefined, so whatever is computed from it has none either.
+    Whatever is computed from a value that may be undefined may be so too.
     """
     zero, one = (0.0, 0.0), (1.0, 1.0)
     for i in range(len(rows)):
         code, first, second = rows[i, 0], rows[i, 1], rows[i, 2]
         if code == op.CONSTANT or code == op.INPUT:
             value = (low[first], high[first]) if code == op.INPUT else (numbers[i, 0], numbers[i, 1])
-            work[i, 0, 0], work[i, 0, 1] = value if bounded(value) else (-math.inf, math.inf)
+            work[i, 0, 0], work[i, 0, 1] = value if bounded(value) else plus(value, zero)
             continue
         a, b = (work[first, 0, 0], work[first, 0, 1]), (work[second, 0, 0], work[second, 0, 1])
-        by_a, by_b, unbroken, defined = one, zero, True, a[1] < math.inf and b[1] < math.inf
+        by_a, by_b, unbroken, defined = one, zero, True, a[0] <= a[1] and b[0] <= b[1]
         if code == op.MUL:
             value, by_a, by_b = times(a, b), b, a
         elif code == op.ADD:
@@ -62,8 +62,10 @@ def _sweep(rows: Any, numbers: Any, low: Any, high: Any, work: Any, smooth: Any,
         elif code == op.FABS:
             value, by_a = magnitude(a), (1.0 if a[0] > 0 else -1.0, -1.0 if a[1] < 0 else 1.0)
         elif code == op.SELECT:
-            least, most = magnitude((work[rows[i, 3], 0, 0], work[rows[i, 3], 0, 1]))
-            unbroken, defined, second = least > 0 or most == 0, most < math.inf, second if most == 0 else first
+            truth = work[rows[i, 3], 0, 0], work[rows[i, 3], 0, 1]
+            least, most = magnitude(truth)
+            unbroken, second = least > 0 or most == 0, second if most == 0 else first
+            defined = truth[0] <= truth[1] and (defined or unbroken)
             value = a if least > 0 else b if most == 0 else (min(a[0], b[0]), max(a[1], b[1]))
             first = second
         elif code in (op.LT, op.LE, op.EQ, op.FLOOR, op.CEIL, op.SIGN, op.TRUNCATE):
@@ -77,14 +79,14 @@ def _sweep(rows: Any, numbers: Any, low: Any, high: Any, work: Any, smooth: Any,
                 value = stepped(code, a[0]), stepped(code, a[1])
             by_a, unbroken = zero, value[0] == value[1]
         else:
-            defined, second = a[1] < math.inf, 0
+            defined, second = a[0] <= a[1], 0
             value = elementary(code, a)
             if varying and defined:
                 by_a = _library_slope(code, a, value, b)
-        defined = defined and bounded(value)
-        work[i, 0, 0], work[i, 0, 1] = value if defined else (-math.inf, math.inf)
+        defined = defined and value[0] <= value[1]
+        work[i, 0, 0], work[i, 0, 1] = value if defined else op.UNDEFINED
         if varying and rows[i, 4]:
-            usable = defined and unbroken and smooth[first] and smooth[second] and bounded(by_a)
+            usable = defined and unbroken and smooth[first] and smooth[second] and by_a[0] <= by_a[1]
             for j in range(1, 1 + varying):
                 slope, other = (work[first, j, 0], work[first, j, 1]), (work[second, j, 0], work[second, j, 1])
                 if code == op.ADD:
@@ -94,7 +96,6 @@ def _sweep(rows: Any, numbers: Any, low: Any, high: Any, work: Any, smooth: Any,
                 else:
                     slope = times(by_a, slope)
                 work[i, j, 0], work[i, j, 1] = slope
-                usable = usable and bounded(slope)
             smooth[i] = usable
 
 
@@ -114,7 +115,7 @@ def enclose(
             for k in range(len(results)):
                 row = results[k]
                 low, high = work[row, 0, 0], work[row, 0, 1]
-                if final and varying and smooth[row] and high < math.inf:
+                if final and varying and smooth[row] and bounded((low, high)):
                     form = out[box, 0, k], out[box, 1, k]
                     for j in range(varying):
                         step = plus((ends[0, j], ends[1, j]), (-middles[box, 0, j], -middles[box, 0, j]))
@@ -124,6 +125,6 @@ def enclose(
                 out[box, 0, k], out[box, 1, k] = low, high
                 if final and len(slopes):
                     for j in range(varying):
-                        usable = smooth[row] and high < math.inf
+                        usable = smooth[row] and low <= high
                         slopes[box, 0, k, j] = work[row, 1 + j, 0] if usable else -math.inf
                         slopes[box, 1, k, j] = work[row, 1 + j, 1] if usable else math.inf

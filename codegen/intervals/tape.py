@@ -19,7 +19,7 @@ class Tape:
     and a selection gives `a` where `c` is true and `b` elsewhere.
     """
 
-    def __init__(self, program: Program, varying: int) -> None:
+    def __init__(self, program: Program, varying: int, rounded: bool = True) -> None:
         self._rows: list[tuple[int, int, int, int]] = []
         self._known: dict[tuple[int, int, int, int], int] = {}
         self._values: dict[int, float] = {}
@@ -34,9 +34,9 @@ class Tape:
                 places.append(self._number(value))
             else:
                 places.append(self._rewritten(code, *(places[operand] for operand in operands)))
-        self._finish([places[place] for place in program.results], varying)
+        self._finish([places[place] for place in program.results], varying, rounded)
 
-    def _finish(self, results: list[int], varying: int) -> None:
+    def _finish(self, results: list[int], varying: int, rounded: bool) -> None:
         live = {self._zero, *results}
         for place in reversed(range(len(self._rows))):
             if place in live and self._rows[place][0] not in (op.INPUT, op.CONSTANT):
@@ -53,7 +53,7 @@ class Tape:
         self.rows, self.results = np.array(rows, np.int64), np.array([moved[place] for place in results], np.int64)
         values = np.array([self._values.get(place, 0.0) for place in moved])
         # Lowering has rounded the model's numbers, and may have multiplied a few of them together.
-        self.numbers = np.sort(values[:, None] * [1 - 4 * op.ROUNDING, 1 + 4 * op.ROUNDING], axis=1)
+        self.numbers = np.sort(values[:, None] * (1 + np.array([-4, 4]) * op.ROUNDING * rounded), axis=1)
 
     def _add(self, code: int, a: int, b: int = 0, c: int = 0) -> int:
         if (row := (code, a, b, c)) not in self._known:

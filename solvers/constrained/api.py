@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from feasym.solvers.constrained.comparison import Comparison, compare
-from feasym.solvers.constrained.law import Law, is_safe, task_of
+from feasym.solvers.constrained.law import Law, task_of
 from feasym.solvers.constrained.result import ConstrainedSolution, History, Region
 from feasym.solvers.constrained.rollouts import PENALTIES, Actor, Rollouts
 from feasym.solvers.constrained.starts import largest_set, sample
@@ -19,8 +19,6 @@ from feasym.solvers.core.options import count, seed_of, share
 from feasym.solvers.core.threads import one_blas_thread
 from feasym.solvers.core.tolerance import TOLERANCE
 from feasym.solvers.feasibility.mapping import solve_map
-from feasym.solvers.feasibility.result import FeasibilityMap, Label
-from feasym.solvers.loop.runs import Fate
 from feasym.solvers.loop.setup import Setup
 from feasym.symbolic.errors import ModelError, SolverError, choice, located
 from feasym.symbolic.hjb import bound_feedback
@@ -79,7 +77,11 @@ def solve_constrained(
             raise ModelError(f'{key}: the method "{method}" does not use it; leave it out, or choose another method.')
     nodes = Grid.over(problem.plant, *default_view(problem, grid, at or {}))
     with located("start"):
-        first = task.plain_law if start is None else task.bound(task.model.lower(bound_feedback(start, problem.plant)))
+        first = (
+            task.plain_law
+            if start is None
+            else task.model.bound(task.model.lower(bound_feedback(start, problem.plant)))
+        )
     blank = Law(problem, task.discount, f"policy ({method.replace('_', ' ')})")
     if method in INDIRECT:
         trained = _tabulate(blank, method, first, resolution, advance)
@@ -144,13 +146,14 @@ def _tabulate(blank: Law, method: str, first: Any, resolution: Any, advance: Cal
     if method == "scenery":
         iterates = indirect.scenery(lattice, blank, start)
     else:
-        iterates = getattr(indirect, method)(indirect.within(lattice, blank, largest_set(task)), start)
+        iterate = indirect.policy_iteration if method == "policy_iteration" else indirect.value_iteration
+        iterates = iterate(indirect.within(lattice, blank, largest_set(task)), start)
     records, joined = [], np.full(len(start), np.inf)
-    for iterate, last in enumerate(polish.sharpened(iterates)):
+    for number, last in enumerate(polish.sharpened(iterates)):
         inside, V = last.equation.inside, last.equation.value(last.W)
         shares = lattice.shares[inside]
         shown = shares > 0
-        joined[inside] = np.minimum(joined[inside], iterate)
+        joined[inside] = np.minimum(joined[inside], number)
         finite = shown & last.equation.finite(last.choice, last.W)
         cost = float(np.average(V[finite], weights=shares[finite])) if finite.any() else np.inf
         records.append((cost, float(last.choice.violation[shown].max(initial=0.0)), float(shares.sum())))
@@ -192,32 +195,22 @@ def _train(
     from feasym.solvers.constrained import direct
 
     records = []
-    for found, runs in getattr(direct, method)(rollouts, weights, interior):
+    train = {"penalty": direct.penalty, "lagrange": direct.lagrange, "descent": direct.descent}[method]
+    for found, runs in train(rollouts, weights, interior):
         if not np.isfinite(runs.parts).all():
             raise SolverError("A training run is not finite; narrow the window, or give a better `start`.")
         weights = found
         records.append((runs.cost, max(runs.peaks.max(), 0.0), (runs.peaks <= TOLERANCE).mean()))
         advance(1)
-    return _Trained(replace(blank, formula=actor.formula(weights)).settled(), records)
+    return _Trained(replace(blank, formula=actor.formula(weights)), records)
 
 
 def _measured(method: str, trained: _Trained, nodes: Grid) -> ConstrainedSolution:
     law = trained.law
-    mapped = _confirmed(solve_map(Setup.of(law.problem, law), nodes), law)
+    mapped = Region(**vars(solve_map(Setup.of(law.problem, law), nodes)))
     joined = np.full(nodes.size, len(trained.records) - 1.0)
     if trained.joined:
         joined = np.round(trained.joined(nodes.states(np.arange(nodes.size)), beyond=None))
     cost, violation, region = np.array(trained.records).T
     history = History(cost, violation, region, np.where(mapped.efr, joined.reshape(nodes.shape), -1).astype(np.int32))
     return ConstrainedSolution(method, mapped, history, trained.critic)
-
-
-def _confirmed(mapped: FeasibilityMap, law: Law) -> Region:
-    """The map, in which a node is endless only if the region's own test accepts it too."""
-    labels, lost_at, endless = mapped.labels.copy(), mapped.lost_at.copy(), np.flatnonzero(mapped.efr)
-    _, fates, steps = law.follow(mapped.columns(endless), law.patience)
-    lost = fates == Fate.VIOLATED
-    labels.flat[endless[~is_safe(fates)]] = Label.UNKNOWN
-    labels.flat[endless[lost]], lost_at.flat[endless[lost]] = Label.INITIAL, steps[lost]
-    proven = mapped.proven & (labels == mapped.labels)
-    return Region(**vars(replace(mapped, labels=labels, lost_at=lost_at, proven=proven)))

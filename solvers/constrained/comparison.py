@@ -8,12 +8,11 @@ import numpy as np
 
 from feasym.solvers.constrained.result import ConstrainedSolution
 from feasym.solvers.constrained.task import Task
-from feasym.solvers.control.controller import Status
 from feasym.solvers.core.arrays import Floats, Ints, Mask
-from feasym.solvers.core.tolerance import TOLERANCE
 from feasym.solvers.feasibility.mapping import solve_map
 from feasym.solvers.loop.closed_loop import ClosedLoop
 from feasym.solvers.loop.setup import Setup
+from feasym.solvers.loop.trajectory import run_sampled
 from feasym.symbolic.errors import SolverError
 from feasym.symbolic.problem import Problem
 
@@ -26,7 +25,7 @@ class Comparison:
 
     inside: which starts are in its region. costs: of the run from each of those, over `STEPS` steps.
     violations: how many of those runs broke a constraint or stopped.
-    step_time: seconds for one state in a batch, with a policy's region test. failures: why a method gave no policy.
+    step_time: seconds for one step of one run in a batch. failures: why a method gave no policy.
     """
 
     problem: Problem
@@ -80,17 +79,12 @@ def compare(
 
 
 def _run(task: Task, loop: ClosedLoop, starts: Floats, inside: Mask) -> tuple[Floats, int, float]:
-    model, stage = task.model, task.model.kernel(task.stage)
-    costs, x = np.where(inside, 0.0, np.nan), starts[:, inside]
-    if not inside.any():
+    costs, count, dt = np.full(len(inside), np.nan), int(inside.sum()), task.model.dt
+    if not count:
         return costs, 0, np.nan
-    memory, broken, seconds = loop.controller.start(x.shape[1]), np.zeros(x.shape[1], bool), 0.0
-    loop.act(x, memory.copy())  # so that compiling is not timed
-    for step in range(STEPS):
-        began = time.perf_counter()
-        action = loop.act(x, memory)
-        seconds += time.perf_counter() - began
-        broken |= (action.status != Status.SOLVED) | ~(model.excess(x, action.inputs) <= TOLERANCE).all(0)
-        costs[inside] += task.discount**step * stage(x, action.inputs)[0]
-        x, memory = np.where(broken, x, model.wrapped(model.step(x, action.inputs))), action.memory
-    return costs, int(broken.sum()), seconds / (STEPS * len(broken))
+    run_sampled(loop, starts[:, inside], dt)  # so that compiling is not timed
+    began = time.perf_counter()
+    record = run_sampled(loop, starts[:, inside], STEPS * dt)
+    seconds = (time.perf_counter() - began) / (STEPS * count)
+    costs[inside] = record.at_each_step(task.model.kernel(task.stage)) @ task.discount ** np.arange(STEPS)
+    return costs, int(((record.violated_at >= 0) | (record.stopped_at >= 0)).sum()), seconds

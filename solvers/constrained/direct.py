@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import casadi as ca
 import numpy as np
 
-from feasym.solvers.constrained.rollouts import Rollouts, Runs
+from feasym.solvers.constrained.rollouts import Rollouts, TrainingRuns
 from feasym.solvers.core.arrays import Floats, Mask
 
-Iterate = tuple[Floats, Runs]
+Iterate = tuple[Floats, TrainingRuns]
 _STEPS = 25
 _WEIGHTS = (0.3, 3.0, 30.0, 300.0, 3000.0)  # as multiples of the first cost
 _KNEE = 1e-3
@@ -65,13 +65,13 @@ def lagrange(rollouts: Rollouts, weights: Floats, interior: Mask) -> Iterator[It
         multipliers = np.maximum(multipliers + price.weight * runs.rows, 0.0)
 
 
-def _minimise(rollouts: Rollouts, weights: Floats, runs: Runs, price: Price, steps: int) -> Iterator[Iterate]:
+def _minimise(rollouts: Rollouts, weights: Floats, runs: TrainingRuns, price: Price, steps: int) -> Iterator[Iterate]:
     """Levenberg and Marquardt's steps on the cost plus the price."""
     damping = 1e-4
     for _ in range(steps):
         paid, slope, bend = price(runs.rows)
         asked = np.nonzero(slope)
-        slopes, merit = rollouts.slopes(runs, asked), runs.cost + paid
+        slopes, merit = rollouts.derivatives(runs, asked), runs.cost + paid
         gradient = slopes.gradient + slope[asked] @ slopes.rows
         hessian = slopes.hessian + slopes.rows.T @ (bend[asked][:, None] * slopes.rows)
         unit = (np.abs(np.diag(hessian)).mean() or 1.0) * np.eye(len(weights))
@@ -102,7 +102,7 @@ def descent(rollouts: Rollouts, weights: Floats, interior: Mask) -> Iterator[Ite
         price, radius = Price(unit * weight, 0.0, interior, unit * _KNEE / np.sqrt(weight)), 1.0
         for _ in range(_STEPS):
             asked = np.nonzero(runs.rows > _NEARLY_ACTIVE)
-            slopes, g = rollouts.slopes(runs, asked), runs.rows[asked]
+            slopes, g = rollouts.derivatives(runs, asked), runs.rows[asked]
             merit, order = runs.cost + price(runs.rows)[0], np.argsort(-g)[:_MOST_ROWS]
             A, limits = np.zeros((_MOST_ROWS, size)), np.full(_MOST_ROWS, np.inf)
             A[: len(order)], limits[: len(order)] = slopes.rows[order], -g[order]

@@ -10,25 +10,23 @@ from feasym.solvers.core.arrays import Floats, Ints
 from feasym.solvers.core.interpolation import Mesh, find_corners
 from feasym.solvers.core.tolerance import TOLERANCE
 from feasym.solvers.loop.runs import Fate
-from feasym.solvers.loop.trend import FAINT, MINIMUM_STEPS, STEADY
 
 INSIDE = 1e-11  # how far within a row the guard aims
 NUDGE = 1e-6
 UNMOVED = 1e-14  # the squared slope below which no input moves a row
 PROJECTIONS = 8
-PATIENCE = 16 * MINIMUM_STEPS
 FINEST = 2e-4
 
 
 class Machine(NamedTuple):
     """step: [x, u] to [x', cost, the `limits` constraints now, the guard's rows].
 
-    sense: x to [a formula's inputs, the distance from where safety is certain].
+    formula: x to a formula's inputs.
     The guard has one more row, `fence` at x'. The policy before the guard is the formula plus `table`.
     """
 
     step: int
-    sense: int
+    formula: int
     limits: int
     bounds: Floats
     scale: Floats
@@ -37,27 +35,24 @@ class Machine(NamedTuple):
     fence_mesh: Mesh
     fence: Floats
     guarded: bool
-    extents: Floats  # a row a state: the ends of its window, and its scale
 
 
-class Work(NamedTuple):
+class LawWork(NamedTuple):
     point: Floats
     out: Floats
     sensed: Floats
     rows: Floats
     slopes: Floats
-    peaks: Floats
-    ground: Floats
     corners: Ints
     weights: Floats
 
     @classmethod
-    def of(cls, n: int, m: int, limits: int, rows: int) -> "Work":
+    def of(cls, n: int, m: int, limits: int, rows: int) -> "LawWork":
         corners = 1 << min(n, 8)
-        sizes: list[Any] = [n + m, n + 1 + limits + rows + 1, m + 1, rows + 1, (rows + 1, m), (2, limits)]
-        point, out, sensed, held, slopes, peaks = (np.zeros(size) for size in sizes)
+        sizes: list[Any] = [n + m, n + 1 + limits + rows + 1, max(m, 2), rows + 1, (rows + 1, m)]
+        point, out, sensed, held, slopes = (np.zeros(size) for size in sizes)
         cell = np.zeros(corners, np.int64), np.zeros(corners)
-        return cls(point, out, sensed, held, slopes, peaks, np.zeros((n, 7)), *cell)
+        return cls(point, out, sensed, held, slopes, *cell)
 
 
 @inner
@@ -79,7 +74,7 @@ def _look_up(mesh: Mesh, table: Floats, x: Floats, corners: Ints, weights: Float
 
 
 @inner
-def _guard(machine: Machine, work: Work, projections: int) -> float:
+def _guard(machine: Machine, work: LawWork, projections: int) -> float:
     """Move the input in `work.point` until the guard's rows hold, by Newton steps on the row that is farthest off.
 
     Gives what is left of the violation, and leaves the step from there in `work.out`.
@@ -130,7 +125,7 @@ def _guard(machine: Machine, work: Work, projections: int) -> float:
 @kernel
 def improve(
     machine: Machine,
-    work: Work,
+    work: LawWork,
     later: Floats,
     discount: float,
     safest: bool,
@@ -180,84 +175,44 @@ def improve(
                 break
 
 
-@inner
-def _roams(ground: Floats, extents: Floats, last: bool) -> bool:
-    """Whether a state still takes new values, or has a swing that dies away and so may hide a drift.
-
-    A row of `ground` is its lowest and highest value in this span and in all, and at the end of the last span its
-    range, its gain in that, and its swing. A state that leaves the window far behind, and does not slow, is no threat.
-    """
-    roams = False
-    for i in range(len(ground)):
-        low, high = min(ground[i, 0], ground[i, 2]), max(ground[i, 1], ground[i, 3])
-        covered, earlier, swing = ground[i, 4], ground[i, 5], ground[i, 1] - ground[i, 0]
-        gain, half, faint = high - low - covered, (extents[i, 1] - extents[i, 0]) / 2, swing <= FAINT * extents[i, 2]
-        allowed = 1.5 if last else 0.4 if faint else 0.0
-        quiet = gain <= max(allowed * earlier, 0.01 * covered + TOLERANCE * extents[i, 2])
-        quiet &= faint or (swing <= 1.8 * ground[i, 6] and (last or ground[i, 6] <= 1.05 * swing))
-        far = low < extents[i, 0] - half or high > extents[i, 1] + half
-        roams |= not (quiet or (far and gain >= STEADY * earlier))
-        ground[i, 0], ground[i, 1], ground[i, 2], ground[i, 3] = math.inf, -math.inf, low, high
-        ground[i, 4], ground[i, 5], ground[i, 6] = high - low, gain, swing
-    return roams
-
-
 @kernel
 def follow(
-    machine: Machine, work: Work, arrival: float, least: int, most: int, states: Floats, inputs: Floats, ends: Ints
+    machine: Machine, work: LawWork, certain: int, most: int, states: Floats, inputs: Floats, fates: Ints
 ) -> None:
-    """The policy's input at each state, and as a row of `ends` the fate and last step of a run of up to `most` steps.
+    """The policy's input at each state, and the fate of a run of up to `most` plain steps, as a short cut.
 
-    A run is safe once it is within `arrival` of certainty, is at rest, or has lasted `least` steps, closes on no
-    constraint and no longer roams. Rest is exact, since a drift of one rounding error may be the start of an escape.
+    `certain` maps [x, u] to a margin that is at most 0 in an invariant set, and to the step's `ClosedLoop.doubt`.
     """
     n, m = states.shape[1], inputs.shape[1]
-    point, out, peaks, ground = work.point, work.out, work.peaks, work.ground
+    point, out = work.point, work.out
     for index in range(len(states)):
         for i in range(n):
             point[i] = states[index, i]
-        fate, span = Fate.STILL_CLOSING, least // 4
+        fate = Fate.OPEN
         for step in range(most + 1):
-            call(machine.sense, point, work.sensed)
+            call(machine.formula, point, work.sensed)
             size = _cell(machine.mesh, point, work.corners, work.weights) if len(machine.table) > 1 else 0
             for j in range(m):
                 point[n + j] = work.sensed[j]
                 for corner in range(size):
                     point[n + j] += work.weights[corner] * machine.table[work.corners[corner], j]
             _guard(machine, work, PROJECTIONS if machine.guarded else 0)
-            if step == 0:
-                for j in range(m):
-                    inputs[index, j] = point[n + j]
-            finite, broken, resting, closing = True, False, True, step < least
+            for j in range(m if step == 0 else 0):
+                inputs[index, j] = point[n + j]
+            if step == most:
+                break
+            call(certain, point, work.sensed)
+            broken, resting = False, work.sensed[1] == 0
+            for row in range(machine.limits):
+                broken |= not out[n + 1 + row] <= TOLERANCE
             for i in range(n):
-                finite &= math.isfinite(out[i])
+                broken |= not math.isfinite(point[i])
                 resting &= out[i] == point[i]
                 point[i] = out[i]
-                if step <= least // 4:
-                    for column in range(7):
-                        ground[i, column] = out[i] if column < 4 else 0.0
-                ground[i, 0], ground[i, 1] = min(ground[i, 0], out[i]), max(ground[i, 1], out[i])
-            if step == span and machine.limits:
-                closing |= _roams(ground, machine.extents, step == most)
-            for row in range(machine.limits):
-                h = out[n + 1 + row]
-                finite &= not math.isnan(h)
-                broken |= h > TOLERANCE
-                peaks[1, row] = max(peaks[1, row], h) if step else h
-                if step == span:
-                    closing |= peaks[1, row] > peaks[0, row] + TOLERANCE / 100
-                    peaks[0, row], peaks[1, row] = peaks[1, row], h
-            if broken or not finite:
-                fate = Fate.VIOLATED if broken else Fate.NOT_FINITE
-            elif work.sensed[m] <= arrival:
-                fate = Fate.ATTRACTED
-            elif resting or (step == span and not closing):
-                fate = Fate.FIXED_POINT if resting else Fate.SURVIVED
-            ends[index, 0], ends[index, 1] = fate.value, step
-            if fate != Fate.STILL_CLOSING:
+            fate = Fate.VIOLATED if broken else Fate.CHECKED_SET if resting or work.sensed[0] <= 0 else Fate.OPEN
+            if fate != Fate.OPEN or work.sensed[1] != 0:
                 break
-            if step == span:
-                span *= 2
+        fates[index] = fate.value
 
 
 @kernel

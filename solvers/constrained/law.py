@@ -1,7 +1,7 @@
 """A feedback law as plain data, and the compiled form that evaluates it and runs it. States are columns."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
 
@@ -11,28 +11,23 @@ import sympy as sp
 
 from feasym.codegen.cores import on_threads, usable_cores
 from feasym.solvers.constrained.task import Task
-from feasym.solvers.control.policies import Policy
+from feasym.solvers.control.controller import ControllerSource, Entered, Memory
+from feasym.solvers.control.policies import FunctionPolicy, Policy
 from feasym.solvers.core.arrays import Floats, Ints, Mask
 from feasym.solvers.core.grid_function import GridFunction
 from feasym.solvers.core.model import Model
 from feasym.solvers.core.polytope import Polytope
-from feasym.solvers.loop.clearance import clear_of_curved_limits
-from feasym.solvers.loop.closed_loop import ClosedLoop
+from feasym.solvers.core.solutions import PlainData
+from feasym.solvers.loop.invariant.review import KnownSets
+from feasym.solvers.loop.rollout import follow, usual_steps
 from feasym.solvers.loop.runs import Fate
-from feasym.solvers.viability.safe_set import PlainData
+from feasym.solvers.loop.setup import Setup
 from feasym.symbolic.problem import Problem
 
 if TYPE_CHECKING:
-    from feasym.solvers.constrained.kernels import Machine, Work
+    from feasym.solvers.constrained.kernels import LawWork, Machine
 
-_NEARNESS = (1e-3, 1e-4, 1e-5, 1e-6)  # scaled distances from the setpoint within which runs may be known to be safe
-_SWING = 10  # how much further out a run from there is taken to go
-_MOST_STEPS = 256_000
 _STATES_A_TASK = 2048
-
-
-def is_safe(fates: Ints) -> Mask:
-    return np.asarray((fates == Fate.ATTRACTED) | (fates == Fate.FIXED_POINT) | (fates == Fate.SURVIVED))
 
 
 @lru_cache(maxsize=8)
@@ -41,49 +36,79 @@ def task_of(problem: Problem, discount: float) -> Task:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Law(PlainData):
+class Law(PlainData, ControllerSource):
     """Either a `formula` or a table for each input. A table's input then passes a guard.
 
     The guard moves it as little as keeps the next state within the constraints and in `polytope`, or `fence` <= 0.
-    arrival: a run that comes this near the setpoint is safe.
     """
 
     problem: Problem
     discount: float
-    name: str
+    title: str
     formula: tuple[sp.Expr, ...] = ()
     tables: tuple[GridFunction, ...] = ()
     polytope: Polytope | None = None
     fence: GridFunction | None = None
-    arrival: float = -0.5
+
+    @property
+    def name(self) -> str:
+        return self.title
 
     @property
     def task(self) -> Task:
         return task_of(self.problem, self.discount)
 
     def inputs(self, states: Floats) -> Floats:
-        return self.follow(states, 0)[0]
+        return self._short_cut(states, 0, 0)[0]
 
     def apply(self, states: Floats) -> tuple[Floats, Mask]:
-        """The inputs, and whether the run from each state keeps the constraints."""
-        inputs, fates, _ = self.follow(states, self.patience)
-        return inputs, is_safe(fates)
+        """The inputs, and whether the run from each state enters an invariant set."""
+        inputs, fates = self._short_cut(states, *self._certainty)
+        if (left := fates == Fate.OPEN).any():
+            fates[left] = follow(self.sets, states[:, left], self.max_steps).fate
+        return inputs, (fates == Fate.PROVEN_SET) | (fates == Fate.CHECKED_SET)
 
     @cached_property
-    def patience(self) -> int:
-        """The most steps that a run is followed for. One that is still open then is not in the region."""
-        from feasym.solvers.constrained.kernels import PATIENCE
+    def sets(self) -> KnownSets:
+        return Setup.of(self.problem, self).known_sets()
 
-        return min(max(PATIENCE, 4 * self.task.telling_steps), _MOST_STEPS)
+    @property
+    def max_steps(self) -> int:
+        return usual_steps(self.sets.loop)
 
-    def follow(self, states: Floats, steps: int) -> tuple[Floats, Ints, Ints]:
-        """The inputs, and the `Fate` and the last step of a run of at most `steps` from each state."""
-        from feasym.solvers.constrained.kernels import follow  # it imports Numba, which is slow
+    @cached_property
+    def certain(self) -> ca.SX:
+        """The graph of a margin that is at most 0 in the sets which all runs share, and of the step's doubt."""
+        model, margins = self.task.model, [self.kept, *(ca.mmax(tube.margin) for tube in self.sets.tubes)]
+        return model.bound(ca.vertcat(ca.mmin(ca.vertcat(*margins)), self.sets.loop.doubt))
+
+    @cached_property
+    def kept(self) -> ca.SX:
+        """At most 0 in the polytope, if the guard is exact and so never leaves it."""
+        from feasym.solvers.constrained.kernels import INSIDE
+
+        model, polytope = self.task.model, self.polytope
+        if polytope is None or not len(polytope.b) or len(model.bounds) > 1 or polytope.bound == "outer":
+            return ca.SX(1.0)
+        # An unstable plant would amplify the round-off of a state on the boundary.
+        return ca.mmax(_facets(model, polytope)) - (INSIDE / 100 if model.growth < 1 + 1e-9 else -INSIDE / 2)
+
+    @cached_property
+    def _certainty(self) -> tuple[int, int]:
+        from feasym.codegen.targets.native import point_function
+
+        model, shared = self.task.model, self.sets.tubes or not self.kept.is_constant()
+        return point_function(
+            ca.Function("certain", [ca.vertcat(model.x, model.u)], [ca.densify(self.certain)])
+        ).address, self.max_steps if shared else 0
+
+    def _short_cut(self, states: Floats, certain: int, steps: int) -> tuple[Floats, Ints]:
+        from feasym.solvers.constrained import kernels  # it imports Numba, which is slow
 
         machine, starts = self.machine, np.array(states.T, float, order="C")
-        inputs, ends = np.empty((len(starts), len(machine.bounds))), np.empty((len(starts), 2), np.int64)
-        self.share_out(follow, machine, (self.arrival, self.task.telling_steps, steps), starts, inputs, ends)
-        return inputs.T, ends[:, 0], ends[:, 1]
+        inputs, fates = np.empty((len(starts), len(machine.bounds))), np.empty(len(starts), np.int64)
+        self.share_out(kernels.follow, machine, (certain, steps), starts, inputs, fates)
+        return inputs.T, fates
 
     def share_out(self, loop: Callable[..., None], machine: "Machine", settings: Any, *arrays: Any) -> None:
         """Run a kernel over the rows of the arrays, on every core."""
@@ -95,34 +120,17 @@ class Law(PlainData):
 
         on_threads(part, range(0, count, size))
 
-    def settled(self) -> "Law":
-        """The law with an `arrival`, if runs from all round the setpoint close in safely. That shortens later runs."""
-        if (regulator := self.task.regulator) is None:
-            return self
-        model, n = self.task.model, len(regulator.x)
-        loop, goal = ClosedLoop(model, Policy(self.inputs), model.nominal), regulator.x[:, None]
-        offsets = np.hstack([np.eye(n), -np.eye(n), np.random.default_rng(0).choice([-1.0, 1.0], (n, 32))])
-        for near in _NEARNESS:  # the runs could pass on both sides of a small obstacle
-            wider = goal + _SWING * near * model.scales.state[:, None] * offsets
-            box = np.vstack([wider, self.inputs(model.wrapped(wider))])
-            if clear_of_curved_limits(loop, box.min(1, keepdims=True), box.max(1, keepdims=True))[0]:
-                break
-        else:
-            return self
-        around = model.wrapped(goal + 2 * near * model.scales.state[:, None] * offsets)
-        arriving = replace(self, arrival=near)
-        attracted = (arriving.follow(around, self.patience)[1] == Fate.ATTRACTED).all()
-        return arriving if attracted and self.apply(around)[1].all() else self
-
     def as_controller(self, model: Model) -> Policy:
-        return Policy(self.inputs)
+        if self.formula:
+            return FunctionPolicy(self.task.model, self, self.graphs[1])
+        return _Tabulated(self.task.model, self)
 
     def __call__(self, states: Floats) -> Floats:
         return self.inputs(states.T).T
 
     @property
     def graphs(self) -> tuple[ca.Function, ca.Function]:
-        """The `step` and the `sense` of a `Machine`."""
+        """The `step` and the `formula` of a `Machine`."""
         return _graphs(self.task, self.formula, self.polytope)[:2]
 
     @cached_property
@@ -142,14 +150,41 @@ class Law(PlainData):
             fence.mesh,
             np.array(fence.values.reshape(-1), float),
             not self.formula,
-            np.column_stack([model.window, model.scales.state]),
         )
 
-    def _work(self) -> "Work":
-        from feasym.solvers.constrained.kernels import Work
+    def _work(self) -> "LawWork":
+        from feasym.solvers.constrained.kernels import LawWork
 
         n, limits = len(self.problem.plant.states), self.machine.limits
-        return Work.of(n, len(self.machine.bounds), limits, self.graphs[0].numel_out() - n - 1 - limits)
+        return LawWork.of(n, len(self.machine.bounds), limits, self.graphs[0].numel_out() - n - 1 - limits)
+
+
+class _Tabulated(Policy):
+    def __init__(self, model: Model, law: Law) -> None:
+        super().__init__(model, law)
+        self.law, self._kept = law, model.kernel(law.kept)
+
+    def inputs(self, states: Floats) -> Floats:
+        return self.law.inputs(states)
+
+    def keeps(self, states: Floats) -> Entered:
+        return Entered(
+            self._kept(states)[0] <= 0, True, lambda _: "the invariant polytope that the policy's guard keeps"
+        )
+
+    def input_bounds(self, low: Floats, high: Floats, memory: Memory) -> tuple[Floats, Floats] | None:
+        """The tables' own, where the constraints hold and the fence does, so that the guard has nothing to do."""
+        if self.law.polytope is not None:
+            return None
+        bounds = np.array([table.bounds(low, high) for table in self.law.tables]).transpose(1, 0, 2)
+        if self.law.fence is not None:
+            bounds[:, :, ~(self.law.fence.bounds(low, high)[1] <= 0)] = np.nan
+        return bounds[0], bounds[1]
+
+
+def _facets(model: Model, polytope: Polytope) -> ca.SX:
+    sizes = np.linalg.norm(polytope.A * model.scales.state, axis=1)
+    return ca.mtimes(ca.DM(polytope.A / sizes[:, None]), model.x) - polytope.b / sizes
 
 
 @lru_cache(maxsize=16)
@@ -158,25 +193,17 @@ def _graphs(
 ) -> tuple[ca.Function, ca.Function, int, int]:
     """The two graphs and their addresses. The cost is what a step adds to the value beyond the LQR's quadratic."""
     from feasym.codegen.targets.native import point_function
-    from feasym.solvers.constrained.kernels import INSIDE
 
     model, regulator = task.model, task.regulator
-    x, u, scale, rows = model.x, model.u, model.scales.state, task.limits_ahead
-    distance = ca.mmax(ca.fabs(task.offset(x, regulator.x)) / scale) if regulator else ca.SX(1e300)
+    x, u, rows = model.x, model.u, task.limits_ahead
     if polytope is not None and len(polytope.b):
-        sizes = np.linalg.norm(polytope.A * scale, axis=1)
-        facets = ca.mtimes(ca.DM(polytope.A / sizes[:, None]), x) - polytope.b / sizes
-        rows = ca.vertcat(ca.substitute(facets, x, task.after), rows[np.flatnonzero(~model.on_state).tolist(), :])
-        if u.numel() == 1 and polytope.bound != "outer":  # the guard is exact, so it never leaves an invariant set
-            # An unstable plant would amplify the round-off of a state on the boundary.
-            edge = INSIDE / 100 if model.growth < 1 + 1e-9 else -INSIDE / 2
-            distance = ca.if_else(ca.mmax(facets) <= edge, -1.0, distance)
+        with_inputs = rows[np.flatnonzero(~model.on_state).tolist(), :]
+        rows = ca.vertcat(ca.substitute(_facets(model, polytope), x, task.after), with_inputs)
     cost = task.stage + task.discount * task.quadratic(task.after) - task.quadratic(x)
     cost -= regulator.rest if regulator else 0.0
-    middle = model.window.mean(1)
-    turned = (middle + task.offset(task.after, middle)).elements()
-    after = ca.vertcat(*(turned[i] if period else task.after[i] for i, period in enumerate(task.periods)))
-    inputs = task.bound(model.lower(formula)) if formula else ca.SX.zeros(u.numel())
-    step = ca.Function("step", [ca.vertcat(x, u)], [ca.cse(ca.densify(ca.vertcat(after, cost, task.limits, rows)))])
-    sense = ca.Function("sense", [x], [ca.cse(ca.densify(ca.vertcat(inputs, distance)))])
-    return step, sense, point_function(step).address, point_function(sense).address
+    inputs = task.model.bound(model.lower(formula)) if formula else ca.SX.zeros(u.numel())
+    step = ca.Function(
+        "step", [ca.vertcat(x, u)], [ca.cse(ca.densify(ca.vertcat(model.wrap(task.after), cost, task.limits, rows)))]
+    )
+    law = ca.Function("formula", [x], [ca.cse(ca.densify(inputs))])
+    return step, law, point_function(step).address, point_function(law).address

@@ -42,11 +42,10 @@ def secured(last: Iterate) -> Law:
     """
     law, states = last.equation.law(last.choice), last.equation.states[_trial_nodes(last.equation, 8)].T
     if (fence := law.fence) is None or not states.size:
-        return law.settled()
+        return law
     modes, tried = ["wrap" if period else "nearest" for period in fence.periods], []
     for cells in range(_DEEPEST + 1):
         drawn_in = replace(law, fence=replace(fence, values=maximum_filter(fence.values, 2 * cells + 1, mode=modes)))
-        drawn_in = drawn_in.settled()
         tried.append((drawn_in.apply(states)[1].mean(), drawn_in))
         if tried[-1][0] >= _ENOUGH:
             break

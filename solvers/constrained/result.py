@@ -7,15 +7,17 @@ import numpy as np
 import sympy as sp
 
 from feasym.solvers.constrained.law import Law
-from feasym.solvers.control.controller import Action, Memory, Status
-from feasym.solvers.control.policies import Policy
+from feasym.solvers.control.controller import Action, Controller, ControllerSource, Entered, Memory, Override, Status
 from feasym.solvers.core.arrays import Floats, Ints, Mask, as_states, describe
 from feasym.solvers.core.grid_function import GridFunction
 from feasym.solvers.core.model import Model
 from feasym.solvers.core.solutions import require_same_variables
 from feasym.solvers.feasibility.result import FeasibilityMap
+from feasym.solvers.loop.trajectory import run_sampled
 from feasym.symbolic.errors import SolverError
 from feasym.symbolic.problem import Problem
+
+_SPAN = 100  # steps; a value is summed until so many add next to nothing
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -49,7 +51,7 @@ class History:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class ConstrainedSolution:
+class ConstrainedSolution(ControllerSource):
     """Call it on states for its inputs. `critic` is an indirect method's tabulated value."""
 
     method: str
@@ -89,42 +91,50 @@ class ConstrainedSolution:
         """
         columns, batch = _columns(states, self.law)
         task = self.law.task
-        model, stage = task.model, task.model.kernel(task.stage)
+        stage, rest = task.model.kernel(task.stage), task.regulator.rest if task.regulator else 0.0
         safe = self.law.apply(columns)[1]
         total, runs, x = np.where(safe, 0.0, np.nan), np.flatnonzero(safe), columns[:, safe]
-        recent = np.zeros(len(total))
-        for step in range(1, self.law.patience + 1):
+        for step in range(0, self.law.max_steps, _SPAN):
             if not len(runs):
                 break
-            u = self.law.inputs(x)
-            cost = task.discount ** (step - 1) * (stage(x, u)[0] - (task.regulator.rest if task.regulator else 0.0))
-            total[runs] += cost
-            recent[runs] += np.abs(cost)
-            x = model.wrapped(model.step(x, u))
-            if step % 100 == 0:
-                going = recent[runs] > 1e-7 * np.abs(total[runs])
-                x, runs, recent[:] = x[:, going], runs[going], 0.0
+            record = run_sampled(self.law.sets.loop, x, _SPAN * task.model.dt)
+            costs = (record.at_each_step(stage) - rest) * task.discount ** np.arange(step, step + _SPAN)
+            total[runs] += costs.sum(1)
+            going = np.abs(costs).sum(1) > 1e-7 * np.abs(total[runs])
+            x, runs = record.x[going, -1].T, runs[going]
         return total.reshape(batch)[()]
 
-    def as_controller(self, model: Model) -> Policy:
+    def as_controller(self, model: Model) -> Controller:
         require_same_variables(self.problem.plant, model.plant)
-        return _Fenced(self.law)
+        return _WithinRegion(self.law.as_controller(model), self.law)
 
     def __repr__(self) -> str:
         inside = f"{int(self.region.efr.sum())} of {self.region.labels.size} mapped states in its region"
         return f"ConstrainedSolution({self.problem.name!r}, {self.method}, {len(self.history.cost)} iterates, {inside})"
 
 
-class _Fenced(Policy):
-    """The policy with no input outside its region."""
+class _WithinRegion(Override):
+    """The policy with no input outside its region.
 
-    def __init__(self, law: Law) -> None:
-        super().__init__(law.inputs)
-        self.apply = law.apply
+    The region is invariant, so a run that goes where its model said needs no new test. That place is the memory.
+    """
+
+    def __init__(self, inner: Controller, law: Law) -> None:
+        super().__init__(inner, law)
+        self.law = law
+
+    def start(self, count: int) -> Memory:
+        return np.full((len(self.model.window), count), np.nan)
 
     def act(self, states: Floats, memory: Memory) -> Action:
-        inputs, safe = self.apply(states)
-        return Action(inputs, np.where(safe, Status.SOLVED, Status.INFEASIBLE), memory)
+        inputs, safe, model = self.law.inputs(states), (states == memory).all(0), self.model
+        if not safe.all():
+            safe[~safe] = self.law.apply(states[:, ~safe])[1]
+        ahead = model.wrapped(self.law.sets.loop.step(states, inputs, model.nominal)[0])
+        return Action(inputs, np.where(safe, Status.SOLVED, Status.INFEASIBLE), np.where(safe, ahead, np.nan))
+
+    def keeps(self, states: Floats) -> Entered:
+        return Entered(np.ones(states.shape[1], bool), False, lambda _: "the policy's own region")
 
 
 def _columns(states: Any, law: Law) -> tuple[Floats, tuple[int, ...]]:

@@ -74,7 +74,7 @@ class Actor:
     def features(self) -> ca.SX:
         if len(self.basis) * len(self.rests) > MAX_WEIGHTS:
             raise ModelError(f"[bases] actor: it gives more than {MAX_WEIGHTS} weights; lower the degree.")
-        return self.task.bound(self.task.model.lower(self.basis))
+        return self.task.model.bound(self.task.model.lower(self.basis))
 
     def formula(self, weights: Floats) -> tuple[sp.Expr, ...]:
         rows = weights.reshape(len(self.rests), -1).tolist()
@@ -88,7 +88,7 @@ class Actor:
 
 
 @dataclass(frozen=True, eq=False)
-class Runs:
+class TrainingRuns:
     """The mean cost, the virtual-time `rows` (step, start, row), and each run's highest real constraint.
 
     `parts` holds each step's Jacobians, as (step, start, entry).
@@ -101,7 +101,7 @@ class Runs:
 
 
 @dataclass(frozen=True, eq=False)
-class Slopes:
+class Derivatives:
     """The cost's gradient and Gauss-Newton Hessian, and the gradients of the rows that were asked for."""
 
     gradient: Floats
@@ -130,7 +130,7 @@ class Rollouts:
         centre, room = model.window.mean(1), np.where(task.periods, 1e300, _ASTRAY * np.ptp(model.window, axis=1))
         after = ca.fmin(ca.fmax(task.after, centre - room), centre + room)
         z, last = ca.vertcat(x, model.u), ca.SX.sym("last")
-        ending = task.quadratic(x) if task.regulator else task.bound(model.lower([task.problem.cost.terminal]))
+        ending = task.quadratic(x) if task.regulator else task.model.bound(model.lower([task.problem.cost.terminal]))
         cost = last * ending + (1 - last) * task.stage
         peak = ca.mmax(ca.vertcat(task.limits_ahead, -1.0))
         outputs = ca.vertcat(after, cost, rows, z, peak)
@@ -143,7 +143,7 @@ class Rollouts:
         graph = ca.cse(ca.densify(ca.substitute(parts, demand, wanted)))
         self._step = column_kernel(ca.Function("rollout", [x, ca.vec(theta), last], [graph]))
 
-    def run(self, weights: Floats) -> Runs:
+    def run(self, weights: Floats) -> TrainingRuns:
         x, steps = self.starts, []
         for step in range(self.horizon + 1):
             steps.append(self._step(x, weights, np.array([float(step == self.horizon)])))
@@ -151,9 +151,9 @@ class Rollouts:
         parts = np.array(steps).transpose(0, 2, 1)
         cost = float(self.discount ** np.arange(len(parts)) @ parts[:, :, self.n].mean(1))
         rows = parts[:-1, :, self.n + 1 : self.n + 1 + self.count]
-        return Runs(cost, rows, parts[:-1, :, self.size].max(0), parts)
+        return TrainingRuns(cost, rows, parts[:-1, :, self.size].max(0), parts)
 
-    def slopes(self, runs: Runs, asked: tuple[Ints, ...]) -> Slopes:
+    def derivatives(self, runs: TrainingRuns, asked: tuple[Ints, ...]) -> Derivatives:
         """Carry ∂x/∂θ along the runs. `asked` indexes rows, in order of their steps."""
         n, k, count = self.n, self.n + self.m, self.starts.shape[1]
         cuts = np.cumsum([self.size + 1, self.size * k, k * k])
@@ -172,4 +172,4 @@ class Rollouts:
             now = asked[0] == step
             rows.append(found[asked[1][now], n + 1 + asked[2][now]])
             moved[:, :n] = np.clip(found[:, :n], -1e6, 1e6)
-        return Slopes(gradient, hessian, np.vstack(rows))
+        return Derivatives(gradient, hessian, np.vstack(rows))

@@ -6,12 +6,10 @@ from functools import cached_property
 import casadi as ca
 import numpy as np
 
-from feasym.solvers.constrained.pace import telling_steps
 from feasym.solvers.core.arrays import Floats
 from feasym.solvers.core.model import Model, lowered
 from feasym.solvers.core.riccati import optimal_gain
 from feasym.solvers.core.setpoint import complete
-from feasym.solvers.viability.game import relevant_states
 from feasym.symbolic.errors import ModelError
 from feasym.symbolic.hjb import InputCost
 from feasym.symbolic.problem import Problem
@@ -20,7 +18,7 @@ _LEVEL = 1e-7
 
 
 @dataclass(frozen=True, eq=False)
-class Regulator:
+class SetpointRegulator:
     """With e = x - `x`, the law `u` - K e has the value e'P e near the setpoint, where the stage costs `rest`.
 
     Its slowest mode shrinks by the factor `decay` each step.
@@ -43,27 +41,22 @@ class Task:
     def model(self) -> Model:
         return lowered(self.problem)
 
-    def bound(self, graph: ca.SX) -> ca.SX:
-        """The graph with the parameters' values in it."""
-        model = self.model
-        return model.function(graph)(model.x, model.u, model.nominal, model.values, 0.0)
-
     @cached_property
     def stage(self) -> ca.SX:
         """With [cost] saturation, an input costs the integral of the saturation's inverse."""
         cost = self.problem.cost
         stage = InputCost.of(self.problem).stage(self.problem.plant.u) if cost.saturation else cost.stage
-        return self.bound(self.model.lower([stage]))
+        return self.model.bound(self.model.lower([stage]))
 
     @cached_property
     def after(self) -> ca.SX:
-        return self.bound(self.model.next_state)
+        return self.model.bound(self.model.next_state)
 
     @cached_property
     def limits(self) -> ca.SX:
         """The scaled constraints h(x, u)."""
         model = self.model
-        return self.bound(model.h / ca.DM(model.limit_scales)) if model.limits else ca.SX(0, 1)
+        return self.model.bound(model.h / ca.DM(model.limit_scales)) if model.limits else ca.SX(0, 1)
 
     @cached_property
     def limits_ahead(self) -> ca.SX:
@@ -93,11 +86,6 @@ class Task:
     def periods(self) -> Floats:
         return np.asarray(np.ptp(self.model.window, axis=1) * [state.periodic for state in self.problem.plant.states])
 
-    def offset(self, x: ca.SX, origin: Floats) -> ca.SX:
-        """x - origin, with each periodic state taken to its nearest turn."""
-        parts = zip((x - origin).elements(), self.periods.tolist(), strict=True)
-        return ca.vertcat(*(e - period * ca.floor(e / period + 0.5) if period else e for e, period in parts))
-
     def quadratic(self, x: ca.SX) -> ca.SX:
         """The LQR's value, where that is a continuous function of the state; else 0."""
         if self.regulator is None or self.periods.any():
@@ -105,7 +93,7 @@ class Task:
         return ca.bilin(ca.DM(self.regulator.P), x - self.regulator.x, x - self.regulator.x)
 
     @cached_property
-    def regulator(self) -> Regulator | None:
+    def regulator(self) -> SetpointRegulator | None:
         """None unless the cost is least at the setpoint, the constraints allow it, and an LQR holds it."""
         model, n = self.model, len(self.model.window)
         try:
@@ -123,16 +111,11 @@ class Task:
         A, B = np.split(np.sqrt(self.discount) * moves, [n], axis=1)
         if (gain := optimal_gain(A, B, H / 2, sizes[:n], discrete=True)) is None:
             return None
-        return Regulator(goal.x, goal.u, gain.K, gain.P, rest.item(), float(np.abs(gain.poles).max()))
-
-    @cached_property
-    def telling_steps(self) -> int:
-        """How long a run must last before its trend says anything about the constraints."""
-        return telling_steps(self.model, relevant_states(self.model) & bool(self.model.limits))
+        return SetpointRegulator(goal.x, goal.u, gain.K, gain.P, rest.item(), float(np.abs(gain.poles).max()))
 
     @cached_property
     def plain_law(self) -> ca.SX:
         """The LQR's law, with no regard for any limit; without one, the input nearest zero."""
         if (regulator := self.regulator) is None:
             return ca.SX(ca.DM(self.model.scales.input_origin))
-        return regulator.u - ca.mtimes(ca.DM(regulator.K), self.offset(self.model.x, regulator.x))
+        return regulator.u - ca.mtimes(ca.DM(regulator.K), self.model.wrap(self.model.x, regulator.x) - regulator.x)

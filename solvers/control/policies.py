@@ -1,14 +1,16 @@
 """Controllers with no program inside: formulas and Python functions."""
 
+from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import casadi as ca
 import numpy as np
 import sympy as sp
 
-from feasym.solvers.control.controller import Action, Memory, Status
+from feasym.solvers.control.controller import Action, Controller, Memory, Status
 from feasym.solvers.core.arrays import Floats, as_columns
 from feasym.solvers.core.model import Model
 from feasym.symbolic.errors import ModelError, located
@@ -26,23 +28,15 @@ class NamedFunction:
         raise ModelError(f'the Python function "{self.name}" was saved by name only; make the map again to run it.')
 
 
-class Policy:
-    """A feedback law on columns. Where it gives a NaN or an infinity, it is undecided.
+class Policy(Controller):
+    """A feedback law on columns. Where it gives a NaN or an infinity, it is undecided."""
 
-    `graph` is the same law as a CasADi function of one state, for loops that run compiled.
-    """
-
-    memoryless = True
-
-    def __init__(self, law: Callable[[Floats], Floats], graph: ca.Function | None = None) -> None:
-        self.law, self.graph = law, graph
-
-    def start(self, count: int) -> Memory:
-        return np.empty((0, count))
+    @abstractmethod
+    def inputs(self, states: Floats) -> Floats: ...
 
     def act(self, states: Floats, memory: Memory) -> Action:
-        inputs = self.law(states)
-        return Action(inputs, np.where(np.isfinite(inputs).all(0), Status.SOLVED, Status.NOT_FINITE), memory)
+        inputs = self.inputs(states)
+        return Action(inputs, ~np.isfinite(inputs).all(0) * np.int8(Status.NOT_FINITE), memory)
 
 
 def formulas(given: Any, plant: Plant) -> tuple[sp.Expr, ...]:
@@ -54,24 +48,37 @@ def formulas(given: Any, plant: Plant) -> tuple[sp.Expr, ...]:
 class FormulaPolicy(Policy):
     """Formulas of the states, which may follow the signals."""
 
-    def __init__(self, model: Model, policy: tuple[sp.Expr, ...]) -> None:
-        inputs = model.lower(policy)
-        kernel, self.nominal = model.kernel(inputs), model.nominal
-        self.surroundings = self.nominal
-        graph = ca.Function("policy", [model.x], [ca.substitute(inputs, model.p, ca.SX(ca.DM(model.values)))])
-        super().__init__(lambda states: kernel(states, w=self.surroundings), graph)
+    def __init__(self, model: Model, policy: Any) -> None:
+        super().__init__(model, policy)
+        self.formulas = formulas(policy, model.plant)
+        self._kernel, self._surroundings = model.kernel(model.lower(self.formulas)), model.nominal
+
+    def inputs(self, states: Floats) -> Floats:
+        return self._kernel(states, w=self._surroundings)
 
     def preview(self, ahead: Callable[[int], Floats]) -> None:
-        self.surroundings = np.append(self.nominal, ahead(1))
+        self._surroundings = np.append(self.model.nominal, ahead(1))
+
+    @cached_property
+    def graph(self) -> ca.Function:
+        return ca.Function("policy", [self.model.x], [self.model.bound(self.model.lower(self.formulas))])
 
 
-def function_policy(model: Model, function: Callable[[Floats], Any]) -> Policy:
-    def law(states: Floats) -> Floats:
+class FunctionPolicy(Policy):
+    """A function from states (k, n) to inputs (k, m), and the same law as a graph if there is one."""
+
+    def __init__(self, model: Model, function: Callable[[Floats], Any], graph: ca.Function | None = None) -> None:
+        super().__init__(model, function, graph)
+        self._function, self._graph = function, graph
+
+    def inputs(self, states: Floats) -> Floats:
         try:
-            inputs = function(states.T.copy())  # a copy, since the user's function may write to its argument
+            inputs = self._function(states.T.copy())  # a copy, since the user's function may write to its argument
         except (ValueError, IndexError, TypeError) as error:
             error.add_note(f"A controller gets a batch, here of shape {states.T.shape}: write x[:, 0] or x @ K.T.")
             raise
-        return as_columns(inputs, len(model.bounds), states.shape[1], "the controller")
+        return as_columns(inputs, len(self.model.bounds), states.shape[1], "the controller")
 
-    return Policy(law)
+    @property
+    def graph(self) -> ca.Function | None:
+        return self._graph

@@ -38,5 +38,19 @@ class GridFunction:
         interpolate(self.mesh, self.values.reshape(-1), np.array(states.T, float, order="C"), found, inside)
         return found if beyond is None else np.where(inside, found, beyond)
 
+    def bounds(self, low: Floats, high: Floats) -> Floats:
+        """The least and the most (end, box) at the nodes round each box. Off the grid, the nearest point counts."""
+        spans, values = [], self.values
+        for axis, (nodes, period, start, end) in enumerate(zip(self.axes, self.periods, low, high, strict=True)):
+            if period:
+                nodes, values = (
+                    np.append(nodes, nodes[0] + period),
+                    np.concatenate([values, values.take([0], axis)], axis),
+                )
+            spans += [np.maximum(nodes.searchsorted(start, "right") - 1, 0), nodes.searchsorted(end) + 1]
+        distinct, inverse = np.unique(np.array(spans).T, axis=0, return_inverse=True)
+        blocks = (values[tuple(map(slice, span[::2], span[1::2]))] for span in distinct)
+        return np.array([(block.min(), block.max()) for block in blocks]).reshape(-1, 2)[inverse.ravel()].T
+
     def __repr__(self) -> str:
         return f"GridFunction({' x '.join(map(str, self.values.shape))} nodes)"

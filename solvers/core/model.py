@@ -16,17 +16,23 @@ from feasym.solvers.core.substeps import accurate_substeps, require_stable
 from feasym.solvers.core.tolerance import Scales
 from feasym.symbolic.algebra import symbols_in
 from feasym.symbolic.errors import ModelError
+from feasym.symbolic.model_file import dumps, loads
 from feasym.symbolic.problem import Problem
 from feasym.symbolic.rows import Limit, limits
 from feasym.symbolic.sampling import advance, hold_matrix
+from feasym.symbolic.sliding import sticking
 
 Kernel = Callable[..., Floats]
-_LONGEST_STEP = 4000  # instructions; a longer step is quicker to compile as one substep
+LONGEST_STEP = 4000  # instructions; a longer step is quicker to compile as one substep
 
 
 @lru_cache(maxsize=16)
 def lowered(problem: Problem) -> "Model":
     return Model(problem)
+
+
+def _lowered_text(text: str) -> "Model":
+    return lowered(loads(text))
 
 
 class Model:
@@ -48,6 +54,10 @@ class Model:
         self._bindings = dict(zip(symbols, ca.vertcat(self.x, self.u, self.w, self.p).elements(), strict=True))
         if plant.time is not None:
             self._bindings[plant.time] = self.t
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """It goes to another process as the text of its model file."""
+        return _lowered_text, (dumps(self.problem),)
 
     def lower(self, expressions: Iterable[sp.Basic]) -> ca.SX:
         key = tuple(expressions)
@@ -71,13 +81,20 @@ class Model:
         """The outputs as a function of (x, u, w, p, t)."""
         return ca.Function("model", [self.x, self.u, self.w, self.p, self.t], [ca.densify(out) for out in outputs])
 
-    def kernel(self, output: ca.SX, *, compiled: bool = False) -> Kernel:
+    def bound(self, graph: ca.SX, w: Any = None) -> ca.SX:
+        """The graph with the parameters' values in it, and with these disturbances or the nominal ones."""
+        return self.function(graph)(self.x, self.u, self.nominal if w is None else w, self.values, 0.0)
+
+    def kernel(self, output: ca.SX, *, compiled: bool = False, below: ca.SX | None = None) -> Kernel:
         """A column as a function (x, u, w, t) of batches. All but x may be left out.
 
-        Rows of w past the disturbances are the values of the signals.
+        Rows of w past the disturbances are the values of the signals. Rows of x past the states are the symbols `below`.
         """
         target = import_module(f"feasym.codegen.targets.{'native' if compiled else 'numpy'}")
-        evaluate = target.column_kernel(self.function(output))
+        first = self.x if below is None else ca.vertcat(self.x, below)
+        evaluate = target.column_kernel(
+            ca.Function("model", [first, self.u, self.w, self.p, self.t], [ca.densify(output)])
+        )
 
         def kernel(x: Floats, u: Floats = self.idle, w: Floats = self.nominal, t: float | Floats = 0.0) -> Floats:
             values = self.values
@@ -91,15 +108,39 @@ class Model:
         """The outputs at one point, with nominal disturbances."""
         return [out.full() for out in self.function(*outputs).call([x, u, self.nominal, self.values, 0.0])]
 
-    def affine(self, rows: ca.SX) -> Floats:
+    def affine(self, rows: ca.SX, scales: Scales | None = None) -> Floats:
         """Affine rows as a matrix on the scaled [x, u, 1]."""
-        scales, variables = self.scales, ca.vertcat(self.x, self.u)
+        scales, variables = scales or self.scales, ca.vertcat(self.x, self.u)
         value, jacobian = self.at(scales.state_origin, scales.input_origin, rows, ca.jacobian(rows, variables))
         return np.hstack([jacobian * np.concatenate([scales.state, scales.input]), value])
 
     @cached_property
     def f(self) -> ca.SX:
         return self.lower(self.plant.f)
+
+    @cached_property
+    def drift(self) -> ca.SX:
+        """Zero at rest, and else of the sign of each state's motion: dx/dt, or x' - x."""
+        plant = self.plant
+        rates = [f - x if plant.kind == "discrete" else f for x, f in zip(plant.x, plant.f, strict=True)]
+        return self.lower(plant.u[plant.held[i]] - x if i in plant.held else rates[i] for i, x in enumerate(plant.x))
+
+    def sliding(self, rates: Iterable[sp.Expr]) -> ca.Function:
+        """The rates as a function of (x, u, w, p, t, h), such that substeps of length h stick where friction holds."""
+        layer, h = sp.Dummy("layer"), ca.SX.sym("h")
+        column = lower(sticking(list(rates), self.plant.x, layer), self._bindings | {layer: h})
+        return ca.Function("rates", [self.x, self.u, self.w, self.p, self.t, h], [ca.densify(column)])
+
+    def rate(self, t: Any, x: Any, h: Any) -> ca.SX:
+        """dx/dt within a substep of length h. A method that the model states is taken to the letter."""
+        return self._rate(x, self.u, self.w, self.p, t, h)
+
+    @cached_property
+    def _rate(self) -> Any:
+        if self.plant.method is None and any(rate.has(sp.sign) for rate in self.plant.f):
+            return self.sliding(self.plant.f)
+        literal = self.function(self.f)
+        return lambda *arguments: literal(*arguments[:-1])
 
     @cached_property
     def h(self) -> ca.SX:
@@ -143,6 +184,7 @@ class Model:
             self.window,
             ranges,
             self.dt,
+            any(rate.has(sp.sign) for rate in plant.f),
         )
 
     @cached_property
@@ -157,18 +199,13 @@ class Model:
 
     def flow(self, state: ca.SX, share: float) -> ca.SX:
         """Where a continuous plant goes from `state` in that share of a step."""
-        (method, substeps), f = self.sampling, self.function(self.f)
-
-        def derivative(t: Any, x: Any) -> Any:
-            return f(x, self.u, self.w, self.p, t)
-
+        method, substeps = self.sampling
         if method == "exact":
             (jacobian,) = self.at(self.window[:, 0], self.idle, ca.jacobian(self.f, self.x))
-            return state + ca.mtimes(
-                ca.sparsify(ca.DM(hold_matrix(jacobian, share * self.dt))), derivative(self.t, state)
-            )
-        count = math.ceil(share * substeps - 1e-9)
-        return advance(method, count, derivative, self.t, state, self._substep_time * round(share * substeps, 14))
+            hold = ca.sparsify(ca.DM(hold_matrix(jacobian, share * self.dt)))
+            return state + ca.mtimes(hold, self.rate(self.t, state, 0.0))
+        count, span = math.ceil(share * substeps - 1e-9), self._substep_time * round(share * substeps, 14)
+        return advance(method, count, lambda t, x: self.rate(t, x, span / count), self.t, state, span)
 
     @cached_property
     def _substep_time(self) -> ca.SX:
@@ -186,7 +223,7 @@ class Model:
     @cached_property
     def step(self) -> Kernel:
         substeps, dt, compiled = self.sampling[1], self.dt, not self.plant.is_linear
-        if substeps * self.function(self.substep).n_instructions() <= _LONGEST_STEP:
+        if substeps * self.function(self.substep).n_instructions() <= LONGEST_STEP:
             return self.kernel(self.next_state, compiled=compiled)
         once = self.kernel(self.substep, compiled=compiled)
 

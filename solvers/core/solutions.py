@@ -1,7 +1,17 @@
 """What the solutions that act as controllers share."""
 
+from dataclasses import fields
+from typing import Any
+
 from feasym.symbolic.errors import ModelError
 from feasym.symbolic.plant import Plant
+
+
+class PlainData:
+    """A dataclass that goes to another process without what it has cached, which holds addresses of machine code."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {field.name: vars(self)[field.name] for field in fields(self)}  # type: ignore[arg-type]
 
 
 def require_same_variables(solved: Plant, controlled: Plant) -> None:

@@ -27,12 +27,13 @@ def require_stable(method: str, substeps: int, slopes: Floats, dt: float) -> Non
 
 
 def accurate_substeps(
-    f: Callable[..., Floats], slope: Callable[..., Floats], window: Floats, inputs: Floats, dt: float
+    f: Callable[..., Floats], slope: Callable[..., Floats], window: Floats, inputs: Floats, dt: float, switches: bool
 ) -> int:
     """The fewest substeps that are stable, and agree with twice as many, at corners and inner points of the ranges.
 
     `f` and its Jacobian `slope` are kernels of the state and of the rest, whose ranges are `inputs`. No count is
-    accurate across a jump in f, so from 16 substeps on, the worst tenth of the points need only be stable.
+    accurate across a jump in f, so from 16 substeps on, the worst tenth of the points need only be stable; with
+    `switches`, on which a run may stick, all of them. Runs refine such steps as they meet them.
     """
     ranges, rng, n = np.vstack([window, inputs]), np.random.default_rng(0), len(window)
     shares = np.hstack([rng.random((len(ranges), 128)), rng.integers(0, 2, (len(ranges), 64))])
@@ -56,7 +57,9 @@ def accurate_substeps(
                 errors = (np.abs(step(count) - fine) / (np.diff(window) / 2)).max(0)
             # A point that leaves the domain of f within the step says nothing of accuracy.
             accurate = (errors <= ACCURACY)[np.isfinite(fine).all(0)]
-            if len(accurate) and (accurate.all() or (count >= _ENOUGH_FOR_KINKS and accurate.mean() >= 0.9)):
+            if len(accurate) and (
+                accurate.all() or (count >= _ENOUGH_FOR_KINKS and (switches or accurate.mean() >= 0.9))
+            ):
                 return count
     raise ModelError(
         f"[time] step: {MAX_SUBSTEPS} RK4 substeps do not sample this plant accurately over its window; "

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from feasym.solvers.core.arrays import Floats, Mask, fixed_uniform
+from feasym.solvers.core.arrays import Floats, fixed_uniform
 
 TOLERANCE = 1e-9
 EPSILON = float(np.finfo(float).eps)
@@ -58,10 +58,6 @@ class Scales:
         # The lower quartile: a row such as exp(x) is steep far from where it binds.
         usable = [row[np.isfinite(row) & (row > 0)] for row in sizes]
         return np.array([np.sort(row)[len(row) // 4] if len(row) else 1.0 for row in usable])
-
-    def at_rest(self, motion: Floats, states: Floats) -> Mask:
-        """Whether each scaled motion is no more than the round-off of its state."""
-        return motion <= 16 * EPSILON * np.minimum((np.abs(states) / self.state[:, None]).max(0), 1e3)
 
     @property
     def noise(self) -> float:

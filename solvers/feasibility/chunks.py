@@ -5,7 +5,7 @@ import math
 import pickle
 import threading
 import uuid
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from concurrent.futures import (
     FIRST_COMPLETED,
     BrokenExecutor,
@@ -16,9 +16,10 @@ from concurrent.futures import (
     ThreadPoolExecutor,
     wait,
 )
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Protocol
 
 import numpy as np
 
@@ -27,10 +28,10 @@ from feasym.solvers.core.arrays import Floats
 from feasym.solvers.core.grid import Grid
 from feasym.solvers.feasibility.labelling import Labelled, label
 from feasym.solvers.loop.closed_loop import ClosedLoop
-from feasym.solvers.loop.rollout import follow
+from feasym.solvers.loop.invariant.review import KnownSets
+from feasym.solvers.loop.rollout import first_step, follow
 from feasym.solvers.loop.setup import Setup
 from feasym.solvers.loop.trajectory import run_sampled
-from feasym.solvers.loop.trend import MINIMUM_STEPS
 from feasym.symbolic.errors import ModelError, SolverError
 from feasym.symbolic.model_file import fingerprint
 
@@ -39,7 +40,15 @@ _worker = threading.local()
 _building = threading.Lock()
 
 
-@dataclass(frozen=True, eq=False)
+class Store(Protocol):
+    """Where finished chunks are kept, so that a job can be taken up again."""
+
+    def finished(self, job: "MapJob") -> Mapping[int, Labelled]: ...
+
+    def keep(self, job: "MapJob", chunk: int, part: Labelled) -> None: ...
+
+
+@dataclass(eq=False)
 class MapJob:
     """Chunk k holds every `chunks`-th state from the k-th on, so that all chunks take about as long.
 
@@ -53,7 +62,7 @@ class MapJob:
 
     @cached_property
     def loop(self) -> ClosedLoop:
-        return self.setup.close()
+        return self.setup.close().prepared()
 
     @property
     def size(self) -> int:
@@ -62,7 +71,7 @@ class MapJob:
     @cached_property
     def chunks(self) -> int:
         # A step costs a fixed overhead, plus far more a state for a controller that solves at every one.
-        least, most = (64, 1024) if getattr(self.loop.controller, "solves_each_state", False) else (2**16, 2**17)
+        least, most = (64, 1024) if self.loop.controller.solves_each_state else (2**16, 2**17)
         return math.ceil(self.size / min(max(math.ceil(self.size / 16), least), most))
 
     def starts(self, chunk: int) -> Floats:
@@ -77,23 +86,44 @@ class MapJob:
         runs = run_sampled(
             self.loop, self.starts(0)[:, :: max(1, self.size // self.chunks // 32)], 3 * self.loop.model.dt
         )
-        digest = hashlib.sha256(repr([problems, str(setup), self.closed_loop, self.chunks]).encode())
-        times = np.arange(MINIMUM_STEPS, dtype=float) * self.loop.model.dt
-        acting = self.loop.disturbances(runs.x[np.arange(MINIMUM_STEPS) % len(runs.x), 0].T, times)
+        digest = hashlib.sha256(repr([problems, str(setup), setup.max_steps, self.closed_loop, self.chunks]).encode())
+        steps = range(min(setup.goal.steps(self.loop.model.dt) or setup.budget(self.loop), 1000))
+        acting = np.array(
+            [self.loop.disturbances(runs.x[k % len(runs.x), :1].T, k * self.loop.model.dt) for k in steps]
+        )
         for array in (*(states.nodes if isinstance(states, Grid) else [states]), runs.u.astype(np.float32), acting):
             digest.update(repr(array.shape).encode() + array.tobytes())
         return digest.hexdigest()
 
-    def run(
+    def labelled(
+        self,
+        executor: Executor | None = None,
+        store: Store | None = None,
+        advance: Callable[[int], None] = lambda _: None,
+    ) -> Labelled:
+        """`advance` is called, from any thread, with each number of states newly decided."""
+        whole, finished = Labelled.blank(self.size), store.finished(self) if store else {}
+        for chunk, part in finished.items():
+            whole.put(slice(chunk, None, self.chunks), part)
+            advance(len(part.labels))
+        with closing(self._run([k for k in range(self.chunks) if k not in finished], executor, advance)) as parts:
+            for chunk, part in parts:
+                whole.put(slice(chunk, None, self.chunks), part)
+                if store:
+                    store.keep(self, chunk, part)
+        return whole
+
+    def _run(
         self, chunks: Sequence[int], executor: Executor | None, advance: Callable[[int], None]
     ) -> Generator[tuple[int, Labelled], None, None]:
-        """Label the chunks, yielding each as it finishes. `advance` is told of each number of states decided."""
+        """Label the chunks, yielding each as it finishes."""
         cores = usable_cores()
         # A user's function may not be safe on threads.
         threaded = min(cores, len(chunks)) > 1 and not self.setup.calls_python
         if executor is None and not threaded:
+            sets = self.setup.known_sets(self.loop)
             for chunk in chunks:
-                yield chunk, label(follow(self.loop, self.starts(chunk), closed_loop=self.closed_loop, watch=advance))
+                yield chunk, _label(self.setup, sets, self.starts(chunk), self.closed_loop, advance)
             return
         with ExitStack() as stack:
             executor = executor or stack.enter_context(ThreadPoolExecutor(cores))
@@ -139,10 +169,17 @@ def label_chunk(
     token: str, setup: Setup, starts: Floats, closed_loop: bool, watch: Callable[[int], None] | None
 ) -> Labelled:
     """A worker's task. Each thread builds the job's loop once, and keeps it until the next job."""
-    if getattr(_worker, "token", None) != token:
+    if vars(_worker).get("token") != token:
         with _building:
-            _worker.loop, _worker.token = setup.close().prepared(), token
-    return label(follow(_worker.loop, starts, closed_loop=closed_loop, watch=watch))
+            _worker.sets, _worker.token = setup.known_sets(), token
+    return _label(setup, _worker.sets, starts, closed_loop, watch or (lambda _: None))
+
+
+def _label(setup: Setup, sets: KnownSets, starts: Floats, closed_loop: bool, watch: Callable[[int], None]) -> Labelled:
+    if closed_loop:
+        return label(follow(sets, starts, setup.budget(sets.loop), watch))
+    watch(starts.shape[1])
+    return label(first_step(sets.loop, starts))
 
 
 def _require_portable(setup: Setup) -> None:

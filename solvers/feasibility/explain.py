@@ -10,24 +10,21 @@ from feasym.solvers.control.controller import Status
 from feasym.solvers.core.arrays import Floats, as_state, describe
 from feasym.solvers.core.grid import fixed_states
 from feasym.solvers.core.tolerance import TOLERANCE
-from feasym.solvers.feasibility.labelling import label
-from feasym.solvers.feasibility.result import FeasibilityMap, Label
+from feasym.solvers.feasibility.labelling import Label, label
 from feasym.solvers.loop.closed_loop import ClosedLoop
-from feasym.solvers.loop.failures import find_obstacle, why_stopped
-from feasym.solvers.loop.rollout import follow
+from feasym.solvers.loop.failures import why_stopped
+from feasym.solvers.loop.rollout import first_step, follow
 from feasym.solvers.loop.runs import Fate
+from feasym.solvers.loop.setup import Setup
 from feasym.solvers.loop.trajectory import Trajectory, run_sampled
-from feasym.solvers.loop.trend import MINIMUM_STEPS, STEP_BUDGET
 from feasym.symbolic.plant import Plant
 
+_DRAWN_STEPS = 1000
 _ENDINGS = {
-    Fate.STILL_CLOSING: f"the run still closes on a constraint after its budget of {STEP_BUDGET} steps",
-    Fate.STILL_ROAMING: f"the run still drifts, to {{state}}, after its budget of {STEP_BUDGET} steps",
     Fate.ROUND_OFF: "the state lies on an unstable boundary, where round-off decides",
-    Fate.FIXED_POINT: "the run comes to rest at {state}",
-    Fate.INVARIANT: "by step {step} the run is in a set that it cannot leave",
-    Fate.ATTRACTED: "by step {step} the run is settling near {state} (observed, not proven)",
-    Fate.SURVIVED: "the run kept the constraints for {step} steps and no longer closes on any (observed, not proven)",
+    Fate.PROVEN_SET: "by step {step} the run is in a set that it cannot leave (proven): {set}",
+    Fate.CHECKED_SET: "by step {step} the run is in a set that it cannot leave (checked at samples): {set}",
+    Fate.LASTING: "the run kept the constraints for {step:,} steps, a time of {time:g}, and got to {state}. {no_set}",
     Fate.REACHED: "the run reaches the target safely at step {step}",
     Fate.LASTED: "the run is safe for the whole duration",
     Fate.NOT_REACHED: "the run is safe, but at step {step} ({state}) it has not reached the target",
@@ -51,34 +48,39 @@ class Explanation:
         return self.text
 
 
-def explain(region: FeasibilityMap, given: Any) -> Explanation:
-    plant, loop = region.problem.plant, region.setup.close()
-    state = loop.model.wrapped(whole_state(plant, region.at, given)[:, None])
-    ends = follow(loop, state, closed_loop=region.closed_loop)
+def explain(setup: Setup, given: Floats, closed_loop: bool) -> Explanation:
+    plant, sets = setup.problem.plant, setup.known_sets()
+    loop, state = sets.loop, sets.loop.model.wrapped(given[:, None])
+    ends = follow(sets, state, setup.budget(loop)) if closed_loop else first_step(loop, state)
     labelled = label(ends)
     fate, step, last = Fate(ends.fate[0]), int(ends.step[0]), ends.state[:, 0]
     facts: dict[str, Any] = {"label": Label(labelled.labels[0]), "lost_at": int(labelled.lost_at[0])}
+    time, where = step * loop.model.dt, describe(plant.x, last)
+    breach = loop.model.limits[ends.between_limit[0]] if labelled.between[0] else None
 
     if fate in _ENDINGS:
-        reason = _ENDINGS[fate].format(step=step, state=describe(plant.x, last))
+        found = ends.last_set or f"an orbit that comes back to {where}, to the last bit"
+        reason = _ENDINGS[fate].format(step=step, time=time, state=where, set=found, no_set=_why_no_set(loop))
     else:
         if fate == Fate.VIOLATED:
-            reason = _violation(loop, last, step, facts)
+            reason = _violation(loop, last, time, facts)
+        elif fate == Fate.CROSSED and breach:
+            reason = f"it has gone right through the constraint {breach} since the sample before"
+            facts |= {"constraint": breach.name, "excess": float(ends.between_depth[0])}
         else:
-            if not np.isfinite(last).all() and step <= STEP_BUDGET:
-                step, last = step - 1, run_sampled(loop, state, (step - 1) * loop.model.dt).x[0, -1]
-            reason = why_stopped(loop, last, Status[fate.name], step)
-            if fate <= Fate.INFEASIBLE and (obstacle := find_obstacle(loop.controller, last)):
+            reason = why_stopped(loop, last, fate, time)
+            if fate <= Fate.INFEASIBLE and (obstacle := loop.controller.obstacle(last)):
                 facts |= {"constraint": obstacle.limit.name, "predicted_step": obstacle.step, "excess": obstacle.excess}
         if step or labelled.ifr[0]:
             lost = "the loop is lost " if facts["lost_at"] >= 0 else ""
-            reason = f"{lost}at step {step} ({describe(plant.x, last)}){', where' if lost else ''} {reason}"
+            reason = f"{lost}at step {step} ({where}){', where' if lost else ''} {reason}"
 
     text = f"{describe(plant.x, state[:, 0])} is {facts['label'].name.lower()}: {reason}."
-    text += " It breaks a constraint between two samples." * bool(ends.between[0])
+    if breach and fate != Fate.CROSSED:
+        text += f" Between two samples it grazes the constraint {breach} by {ends.between_depth[0]:.3g}."
     action = loop.act(state, loop.controller.start(1))
     if labelled.ifr[0] and action.status[0] == Status.SOLVED and plant.inputs:
-        plan = getattr(loop.controller, "plan", lambda *_: None)(state[:, 0], action.memory)
+        plan = loop.controller.plan(state[:, 0], action.memory)
         plan = action.inputs.T if plan is None else plan
         series = (f"{name} = {_listed(values)}" for name, values in zip(plant.u, plan.T, strict=True))
         text, facts["plan"] = f"{text} The first plan is {'; '.join(series)}.", plan
@@ -98,21 +100,28 @@ def whole_state(plant: Plant, at: Mapping[Any, Any], given: Any) -> Floats:
     )
 
 
-def run_from(region: FeasibilityMap, given: Any) -> Trajectory:
-    """The run that gave a state its label, up to where it fails."""
-    loop = region.setup.close()
-    start = whole_state(region.problem.plant, region.at, given)[:, None]
-    ends = follow(loop, start)
+def run_from(setup: Setup, start: Floats) -> Trajectory:
+    """The run that gave a state its label, up to where it fails; as a batch of one."""
+    sets = setup.known_sets()
+    loop, budget = sets.loop, setup.budget(sets.loop)
+    ends = follow(sets, start[:, None], budget)
     lost, last = label(ends).lost_at[0] >= 0, int(ends.step[0])
-    steps = last + 1 if lost else last if region.setup.goal else MINIMUM_STEPS
-    record = run_sampled(loop, start, loop.model.dt * min(steps, STEP_BUDGET))
-    runs = (record.x, record.u, record.cost, record.stopped_at, record.violated_at, record.clipped)
-    return Trajectory(region.problem, record.t, *runs)
+    steps = min(last + 1, 20 * _DRAWN_STEPS) if lost else last if setup.goal else min(_DRAWN_STEPS, budget)
+    return run_sampled(loop, start[:, None], loop.model.dt * steps).trajectory(setup.problem, loop.model, (1,))
 
 
-def _violation(loop: ClosedLoop, state: Floats, step: int, facts: dict[str, Any]) -> str:
+def _why_no_set(loop: ClosedLoop) -> str:
+    if not loop.autonomous:
+        return "No set was found that holds it for every disturbance in the declared range; give a duration"
+    if loop.law is None and loop.controller.virtual is None:
+        return "It settles at no equilibrium, and other sets need bounds on the controller: give it as a formula"
+    kinds = "It settles at no equilibrium and follows no clear ray"
+    return kinds + (", and no union of boxes closes round it" if loop.law is not None else "")
+
+
+def _violation(loop: ClosedLoop, state: Floats, t: float, facts: dict[str, Any]) -> str:
     model, x = loop.model, state[:, None]
-    w, t = loop.surroundings(x, step)
+    w = loop.disturbances(x, t)
     excess = np.where(model.on_state, model.excess(x, w=w, t=t)[:, 0], -np.inf)
     if not (excess > TOLERANCE).any():
         excess = model.excess(x, loop.act(x, loop.controller.start(1)).inputs, w, t)[:, 0]

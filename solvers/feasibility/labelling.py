@@ -1,24 +1,38 @@
-"""From how runs ended to the labels of their starts."""
+"""The labels, and how they follow from the way that runs ended."""
 
 from dataclasses import dataclass
+from enum import IntEnum
 
 import numpy as np
 
-from feasym.solvers.core.arrays import Ints, Mask
-from feasym.solvers.feasibility.result import Label
-from feasym.solvers.loop.runs import Ends, Fate
+from feasym.solvers.core.arrays import Floats, Ints, Mask
+from feasym.solvers.loop.runs import LOST, Ends, Fate
 
-_LOST = (Fate.VIOLATED, Fate.PROVEN_INFEASIBLE, Fate.INFEASIBLE)
-_ENDLESS = (Fate.FIXED_POINT, Fate.INVARIANT, Fate.ATTRACTED, Fate.SURVIVED, Fate.REACHED, Fate.LASTED)
+_ENDLESS = (Fate.PROVEN_SET, Fate.CHECKED_SET, Fate.REACHED, Fate.LASTED)
 _PROVEN = (
     Fate.VIOLATED,
+    Fate.CROSSED,
     Fate.PROVEN_INFEASIBLE,
-    Fate.FIXED_POINT,
-    Fate.INVARIANT,
+    Fate.PROVEN_SET,
     Fate.NOT_FOLLOWED,
     Fate.REACHED,
     Fate.LASTED,
 )
+
+
+class Label(IntEnum):
+    VIOLATING = 0
+    """The state itself breaks a constraint."""
+    INFEASIBLE = 1
+    """The controller has no solution here."""
+    INITIAL = 2
+    """It has one now, and the closed loop is lost later (or was not followed)."""
+    ENDLESS = 3
+    """The run has entered a set that the loop cannot leave, and in which the constraints hold."""
+    UNKNOWN = 4
+    """It could not be decided."""
+    LASTING = 5
+    """The run kept the constraints for its whole budget of steps, with nothing to show that it always will."""
 
 
 @dataclass(frozen=True)
@@ -29,34 +43,25 @@ class Labelled:
     lost_at: Ints
     clipped: Mask
     between: Mask
+    between_limit: Ints
+    between_depth: Floats
 
     @classmethod
     def blank(cls, size: int) -> "Labelled":
-        unknown, never = np.full(size, Label.UNKNOWN, np.int8), np.full(size, -1)
-        return cls(
-            unknown, np.zeros(size, bool), np.zeros(size, bool), never, np.zeros(size, bool), np.zeros(size, bool)
-        )
+        kinds = np.int8, bool, bool, np.int64, bool, bool, np.int16, float
+        return cls(*(np.zeros(size, kind) for kind in kinds))
 
     def put(self, where: slice, part: "Labelled") -> None:
-        for name, array in vars(self).items():
-            array[where] = getattr(part, name)
+        for array, values in zip(vars(self).values(), vars(part).values(), strict=True):
+            array[where] = values
 
 
 def label(ends: Ends) -> Labelled:
-    def among(*fates: Fate) -> Mask:
-        return np.array([fate in fates for fate in Fate])[ends.fate]
-
-    lost = among(*_LOST)
+    lost, initial = ends.among(*LOST), ends.started & ends.among(*LOST, Fate.NOT_FOLLOWED, Fate.NOT_REACHED)
     labels = np.select(
-        [
-            among(*_ENDLESS),
-            ends.started & (lost | among(Fate.NOT_FOLLOWED, Fate.NOT_REACHED)),
-            among(Fate.VIOLATED),
-            lost,
-        ],
-        [Label.ENDLESS, Label.INITIAL, Label.VIOLATING, Label.INFEASIBLE],
+        [ends.among(*_ENDLESS), ends.among(Fate.LASTING), initial, ends.among(Fate.VIOLATED), lost],
+        [Label.ENDLESS, Label.LASTING, Label.INITIAL, Label.VIOLATING, Label.INFEASIBLE],
         Label.UNKNOWN,
-    )
-    return Labelled(
-        labels.astype(np.int8), ends.started, among(*_PROVEN), np.where(lost, ends.step, -1), ends.clipped, ends.between
-    )
+    ).astype(np.int8)
+    between = ends.between_limit >= 0, ends.between_limit, ends.between_depth
+    return Labelled(labels, ends.started, ends.among(*_PROVEN), np.where(lost, ends.step, -1), ends.clipped, *between)

@@ -3,29 +3,20 @@
 import warnings
 from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
-from contextlib import closing
-from typing import Any, Protocol
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from feasym.solvers.core.arrays import Floats
 from feasym.solvers.core.grid import MAX_NODES, Grid, fixed_states
 from feasym.solvers.core.memories import completed, resting, sliced
-from feasym.solvers.feasibility.chunks import MapJob
-from feasym.solvers.feasibility.labelling import Labelled
+from feasym.solvers.feasibility.chunks import MapJob, Store
 from feasym.solvers.feasibility.result import FeasibilityMap
 from feasym.solvers.loop.setup import Setup
 from feasym.symbolic.errors import ModelError, located, whole_number
 from feasym.symbolic.plant import Plant
 from feasym.symbolic.problem import Problem, require_problem
-
-
-class Store(Protocol):
-    """Where finished chunks are kept, so that a job can be taken up again."""
-
-    def finished(self, job: MapJob) -> Mapping[int, Labelled]: ...
-
-    def keep(self, job: MapJob, chunk: int, part: Labelled) -> None: ...
 
 
 def chosen_states(
@@ -53,20 +44,12 @@ def solve_map(
     advance: Callable[[int], None] = lambda _: None,
 ) -> FeasibilityMap:
     """`advance` is called, from any thread, with each number of states newly decided."""
-    setup = setup.in_steps()
-    job = MapJob(setup, states, closed_loop)
+    job = MapJob(setup.in_steps(), states, closed_loop)
     if not job.loop.model.timeless:
         raise ModelError("the model uses the time t, so a state has no one label; make t a state.")
-    job.loop.prepared()
-    whole, finished = Labelled.blank(job.size), store.finished(job) if store else {}
-    for chunk, part in finished.items():
-        whole.put(slice(chunk, None, job.chunks), part)
-        advance(len(part.labels))
-    with closing(job.run([k for k in range(job.chunks) if k not in finished], executor, advance)) as parts:
-        for chunk, part in parts:
-            whole.put(slice(chunk, None, job.chunks), part)
-            if store:
-                store.keep(job, chunk, part)
+    if closed_loop and setup.goal.duration is None:
+        job.setup = replace(job.setup, max_steps=setup.budget(job.loop))
+    setup, whole = job.setup, job.labelled(executor, store, advance)
     if isinstance(states, Grid):
         return FeasibilityMap(
             setup, closed_loop, states, None, **{k: v.reshape(states.shape) for k, v in vars(whole).items()}

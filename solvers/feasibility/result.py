@@ -1,8 +1,7 @@
 """The labels of a map, and the map itself."""
 
 from dataclasses import dataclass, field
-from enum import IntEnum
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,27 +10,12 @@ from feasym.solvers.core.arrays import Floats, Ints, Mask
 from feasym.solvers.core.grid import Grid
 from feasym.solvers.core.memories import completed
 from feasym.solvers.core.model import lowered
+from feasym.solvers.feasibility.chunks import MapJob
+from feasym.solvers.feasibility.explain import Explanation, explain, whole_state
+from feasym.solvers.feasibility.labelling import Label
 from feasym.solvers.loop.setup import Setup
 from feasym.symbolic.errors import ModelError
 from feasym.symbolic.problem import Problem
-
-if TYPE_CHECKING:
-    from feasym.solvers.feasibility.explain import Explanation
-
-
-class Label(IntEnum):
-    VIOLATING = 0
-    """The state itself breaks a constraint."""
-    INFEASIBLE = 1
-    """The controller has no solution here."""
-    INITIAL = 2
-    """It has one now, and the closed loop is lost later (or was not followed)."""
-    ENDLESS = 3
-    """The run has entered a set that the loop cannot leave, and in which the constraints hold."""
-    UNKNOWN = 4
-    """It could not be decided."""
-    LASTING = 5
-    """The run kept the constraints for its whole budget of steps, with nothing to show that it always will."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -39,7 +23,7 @@ class FeasibilityMap:
     """A label for each node of a grid, or for each of a list of points.
 
     ifr: the controller has a solution now. It stays true where only the closed loop is unknown.
-    proven: the label rests on more than search.
+    proven: the label rests on more than a search, or a set that was checked at samples.
     lost_at: the step, counted from 0, at which a constraint is broken or the controller has no solution; else -1.
     clipped: on this run the controller asked for an input beyond its bounds, which was cut to them.
     between: this run breaks a constraint between two samples. Unless it goes right through, it keeps its label.
@@ -136,17 +120,15 @@ class FeasibilityMap:
 
     def contains(self, states: Any) -> Mask:
         """Whether each state is in the EFR. It need not be a node: the closed loop is run from it."""
-        from feasym.solvers.feasibility.mapping import solve_map
-
         given = completed(states, self.problem, "states")
-        return solve_map(self.setup, given.reshape(-1, given.shape[-1])).efr.reshape(given.shape[:-1])
+        labels = MapJob(self.setup, given.reshape(-1, given.shape[-1]), True).labelled().labels
+        return np.asarray(labels == Label.ENDLESS).reshape(given.shape[:-1])
 
-    def explain(self, state: Any) -> "Explanation":
+    def explain(self, state: Any) -> Explanation:
         """Why a state has its label. It need not be a node; on a slice the free states are enough."""
-        from feasym.solvers.feasibility.explain import explain
-
-        return explain(self, state)
+        return explain(self.setup, whole_state(self.problem.plant, self.at, state), self.closed_loop)
 
     def __repr__(self) -> str:
         counts = ", ".join(f"{count} {label.name.lower()}" for label, count in self.counts.items() if count)
-        return f"{type(self).__name__}({self.problem.name!r}, {self.caption}, shape={self.labels.shape}: {counts})"
+        old = "; it predates the rule that endless needs an invariant set" * self.by_trend
+        return f"{type(self).__name__}({self.problem.name!r}, {self.caption}, shape={self.labels.shape}: {counts}{old})"

@@ -10,11 +10,12 @@ import numpy as np
 import sympy as sp
 from numpy.typing import NDArray
 
-from feasym.solvers.control.policies import Policy
+from feasym.solvers.control.controller import ControllerSource
+from feasym.solvers.control.policies import FunctionPolicy
 from feasym.solvers.core.arrays import Floats, Mask, as_states
 from feasym.solvers.core.model import Model
 from feasym.solvers.core.setpoint import Setpoint
-from feasym.solvers.core.solutions import require_same_variables
+from feasym.solvers.core.solutions import PlainData, require_same_variables
 from feasym.solvers.hjb.features import Features
 from feasym.solvers.hjb.readable import readable
 from feasym.solvers.hjb.regulator import Graph, Regulator, regulator
@@ -139,7 +140,7 @@ class Diagnostics:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class HjbSolution:
+class HjbSolution(PlainData, ControllerSource):
     """V = weights'critic. Call it on states to get the inputs.
 
     With no `actor` the policy is greedy for V. With one, actor_weights'actor stands for -R⁻¹g'∇V/2.
@@ -155,8 +156,6 @@ class HjbSolution:
     actor: tuple[sp.Expr, ...] | None
     actor_weights: Floats | None
     diagnostics: Diagnostics
-
-    integrates_cost = True
 
     @property
     def history(self) -> History:
@@ -206,9 +205,14 @@ class HjbSolution:
         slack = _ROUNDING * (high - low)
         return np.asarray(((low - slack <= turned) & (turned <= high + slack)).all(-1))
 
-    def as_controller(self, model: Model) -> Policy:
+    def as_controller(self, model: Model) -> FunctionPolicy:
         require_same_variables(self.problem.plant, model.plant)
-        return Policy(lambda states: self._inputs(self._regulator.nearest_turn(states, self.setpoint)))
+        x = self._regulator.x
+        law = ca.Function("policy", [x], [self._law.casadi(self._regulator.model.wrap(x, self.setpoint.x))])
+        return FunctionPolicy(model, self._anywhere, law)
+
+    def _anywhere(self, states: Floats) -> Floats:
+        return self._inputs(self._regulator.nearest_turn(states.T, self.setpoint)).T
 
     def _on_batch(self, function: Any, states: Any) -> Floats:
         given = as_states(states, self.problem.plant, "states")

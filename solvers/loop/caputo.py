@@ -14,8 +14,7 @@ from feasym.solvers.core.goal import steps_in
 from feasym.solvers.core.model import Model
 from feasym.solvers.core.tolerance import TOLERANCE
 from feasym.solvers.loop.closed_loop import ClosedLoop
-from feasym.solvers.loop.trajectory import MAX_RECORDED, Record
-from feasym.symbolic.errors import ModelError
+from feasym.solvers.loop.trajectory import Record
 
 
 @jit
@@ -41,15 +40,13 @@ def _run(stepper: Stepper, rule: Rule, policy: int, first: int, last: int, x: Fl
 
 def run_caputo(loop: ClosedLoop, starts: Floats, duration: float) -> Record:
     """Inputs are held over each step, and the stage cost is paid once a step."""
-    model, (n, count), m = loop.model, starts.shape, len(loop.model.bounds)
+    model, count, m = loop.model, starts.shape[1], len(loop.model.bounds)
     steps = steps_in(duration, model.dt)
-    if (steps + 1) * count * (n + m) > MAX_RECORDED:
-        raise ModelError(f"duration: {steps:,} steps of {count:,} runs are too many to keep; shorten it.")
-    record = Record.blank(np.arange(steps + 1, dtype=float) * model.dt, model.wrapped(starts), (steps, m))
+    record = Record.blank(model, starts, steps, model.dt)
     if not count:
         return record
     rule = Rule.of(order_of(model), model.dt, steps)
-    stepper, graph = Stepper.of(model, rule, record.x[:, 0]), getattr(loop.controller, "graph", None)
+    stepper, graph = Stepper.of(model, rule, record.x[:, 0]), loop.controller.graph
     if graph is None or callable(loop.disturbance):
         w = _run_stepwise(loop, stepper, rule, record)
     else:
@@ -79,7 +76,7 @@ def _run_stepwise(loop: ClosedLoop, stepper: Stepper, rule: Rule, record: Record
     w, largest = np.zeros((count, steps + 1, len(model.nominal))), escape_size(model, stepper.x)
     for step in range(steps + 1):
         x = model.wrapped(stepper.x[alive].T)
-        w[alive, step] = loop.disturbances(x, np.full(len(alive), record.t[step])).T
+        w[alive, step] = loop.disturbances(x, record.t[step]).T
         if step == steps:
             break
         action = loop.act(x, memory)
@@ -98,7 +95,6 @@ def _run_stepwise(loop: ClosedLoop, stepper: Stepper, rule: Rule, record: Record
 def _account(loop: ClosedLoop, record: Record, w: Floats) -> None:
     """Cut each run off where it stopped, and find its cost and its first broken constraint."""
     model, steps, largest = loop.model, record.u.shape[1], escape_size(loop.model, record.x[:, 0])
-    law = getattr(loop.controller, "law", None) if getattr(loop.controller, "graph", None) is not None else None
     for run, (x, u) in enumerate(zip(record.x, record.u, strict=True)):
         sound = (np.abs(x[1:]) <= largest).all(1) & np.isfinite(u).all(1)
         end = steps if sound.all() else int(np.argmin(sound))
@@ -108,9 +104,8 @@ def _account(loop: ClosedLoop, record: Record, w: Floats) -> None:
         x[:] = model.wrapped(x.T).T
         acting = x[:end].T, u[:end].T, w[run, :end].T, record.t[:end]
         record.cost[run] = model.stage(*acting).sum()
-        if law is not None and np.isfinite(model.bounds).any():
-            wanted, (low, high) = law(x[:end].T), model.bounds.T[:, :, None]
-            record.clipped[run] = ((wanted < low) | (wanted > high)).any()
+        if loop.controller.graph is not None and np.isfinite(model.bounds).any():
+            record.clipped[run] = np.any(loop.act(x[:end].T, loop.controller.start(end)).clipped)
         if model.limits:
             excess = model.excess(x[: end + 1].T, w=w[run, : end + 1].T, t=record.t[: end + 1])
             broken = (excess[model.on_state] > TOLERANCE).any(0)

@@ -1,69 +1,35 @@
-"""A controller on the true plant: the one step that maps and simulations both take."""
+"""A controller on the true plant, and its one step."""
 
-from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
+import casadi as ca
 import numpy as np
 
-from feasym.solvers.control.controller import Action, Controller, Memory, Outlook, Status
-from feasym.solvers.core.arrays import Floats, Ints, Mask, as_columns
+from feasym.solvers.control.controller import Action, Controller, Memory, Status
+from feasym.solvers.control.policies import FormulaPolicy
+from feasym.solvers.core.arrays import Floats, Mask, as_columns
 from feasym.solvers.core.goal import Goal
+from feasym.solvers.core.integration import TRUSTED, Integrator, Rate, checked_substeps
 from feasym.solvers.core.model import Kernel, Model
 from feasym.solvers.core.signals import Signals
-from feasym.solvers.loop.between import REACH, between_check, can_break_between
-from feasym.symbolic.errors import ModelError, choice, located, shorten
-from feasym.symbolic.plant import Plant
-from feasym.symbolic.problem import Problem
-from feasym.symbolic.sampling import rk4
-
-Disturbance = Floats | Callable[..., Any]
+from feasym.solvers.loop.between import Between, between_of
+from feasym.solvers.loop.surroundings import Disturbance
+from feasym.symbolic.algebra import substitute
+from feasym.symbolic.saturation import clip
 
 
 @dataclass(frozen=True)
 class ClosedLoop:
-    """`model` is the true plant. `foresee` tells what is certain about runs, given their states and memory.
-
-    `coasting` gives each run's input, and whether the controller keeps to it while the constraints hold.
-    `kept` lists the limits that hold after any step for which the controller has a solution.
-    If inputs are not `held`, the feedback acts at every instant, and the step is only the integrator's.
-    """
+    """`model` is the true plant. If inputs are not `held`, the feedback acts at every instant."""
 
     model: Model
     controller: Controller
     disturbance: Disturbance
-    foresee: Callable[[Floats, Memory], Outlook] | None = None
     goal: Goal = field(default_factory=Goal)
     signals: Signals | None = None
     held: bool = True
-    coasting: Callable[[Memory], tuple[Floats, Mask]] | None = None
-    kept: tuple[int, ...] = ()
-    _surprises: dict[int, int] = field(default_factory=dict, init=False, compare=False, repr=False)
-
-    @cached_property
-    def distance(self) -> Kernel | None:
-        """The scaled rows of the goal's target."""
-        return self.model.kernel(self.goal.distance(self.model)) if self.goal.target else None
-
-    def broken_between(self, steps: tuple[Floats, Floats, Floats], after: Floats, excess: Floats, which: Mask) -> Ints:
-        """Those of the steps (x, u, w) that break a constraint between their samples. `excess` is at their ends.
-
-        Only the steps that went near enough to a constraint, or far enough, are looked into.
-        """
-        if not (self.held and can_break_between(self.model)):
-            return np.empty(0, np.intp)
-        with np.errstate(invalid="ignore", over="ignore"):
-            reach = REACH * (np.abs(after - steps[0]) / self.model.scales.state[:, None]).max(0)
-            if not len(near := np.flatnonzero((excess.max(0) + reach > 0) & which)):
-                return near
-            return near[between_check(self.model)(*(part.take(near, 1) if part.ndim == 2 else part for part in steps))]
-
-    def look_ahead(self, time: float) -> None:
-        """Show the controller the signals from this time on."""
-        if self.signals is not None and hasattr(self.controller, "preview"):
-            signals, step = self.signals, self.model.plant.dt or 0.0
-            self.controller.preview(lambda count: signals(time + step * np.arange(count)))
 
     @cached_property
     def autonomous(self) -> bool:
@@ -71,15 +37,32 @@ class ClosedLoop:
         plant = self.model.plant
         return not callable(self.disturbance) and self.signals is None and not plant.uses_time(*plant.f)
 
+    @cached_property
+    def as_predicted(self) -> bool:
+        """Whether the plant is the one that the controller was built for."""
+        ours, theirs = self.model.problem, self.controller.model.problem
+        same = ours is theirs or (ours.plant, ours.constraints) == (theirs.plant, theirs.constraints)
+        return same and self.autonomous and np.array_equal(np.asarray(self.disturbance), self.model.nominal)
+
+    @cached_property
+    def distance(self) -> Kernel | None:
+        """The scaled rows of the goal's target."""
+        return self.model.kernel(self.goal.distance(self.model)) if self.goal.target else None
+
+    @cached_property
+    def between(self) -> Between | None:
+        return between_of(self.model, self.held)
+
     def prepared(self) -> "ClosedLoop":
-        """The loop with the graphs that a rollout needs already built, so that it can run beside other threads."""
-        _ = self.autonomous, self.model.step, self.model.excess, self.model.growth, self.distance
+        """The loop with the graphs that every step needs already built, so that it can run beside other threads."""
+        _ = self.autonomous, self._integrator or self.model.step, self.model.excess, self.model.growth, self.distance
         return self
 
-    def first_status(self, states: Floats) -> Ints:
-        """The status of a first step, by a short cut if the controller has one."""
-        decide = getattr(self.controller, "decide", None)
-        return decide(states) if decide else self.controller.act(states, self.controller.start(states.shape[1])).status
+    def look_ahead(self, time: float) -> None:
+        """Show the controller the signals from this time on."""
+        if self.signals is not None:
+            signals, step = self.signals, self.model.plant.dt or 0.0
+            self.controller.preview(lambda count: signals(time + step * np.arange(count)))
 
     def act(self, states: Floats, memory: Memory) -> Action:
         """The controller's action, cut to the bounds of the true plant."""
@@ -89,113 +72,106 @@ class ClosedLoop:
             return action
         return Action(np.clip(action.inputs, low, high), action.status, action.memory, beyond.any(0) | action.clipped)
 
-    def surroundings(self, states: Floats, steps: Ints | int) -> tuple[Floats, Floats | float]:
-        """The disturbances with any signals, and the time, as kernels take them."""
-        if self.autonomous and self.model.timeless:
-            return np.asarray(self.disturbance), 0.0
-        times = np.broadcast_to(steps * self.model.dt, states.shape[1])
-        return self.disturbances(states, times), times
-
-    def disturbances(self, states: Floats, times: Floats) -> Floats:
-        values = self._called(states, times) if callable(self.disturbance) else self.disturbance
+    def disturbances(self, states: Floats, time: float) -> Floats:
+        """With any signals after them, as kernels take them. Constant ones have no axis for the runs."""
+        values, count = self.disturbance, states.shape[1]
+        if callable(values):
+            values = as_columns(values(float(time), states.T.copy()), len(self.model.nominal), count, "disturbance")
         if self.signals is None:
             return values
-        return np.vstack([np.broadcast_to(values.T, (len(times), len(values))).T, self.signals(times)])
+        signals = self.signals(np.array([time])).repeat(count, 1)
+        return np.vstack([np.broadcast_to(values.T, (count, len(values))).T, signals])
 
-    def last_surprise(self, steps: int) -> int:
-        """The step by which a disturbance function has shown all but 1% of the range that it takes in so many."""
-        if not callable(self.disturbance):
-            return 0
-        if steps not in self._surprises:
-            states, rows = self.model.scales.samples(4)[0].T, len(self.model.nominal)
-            given = (self.disturbance(step * self.model.dt, states.copy()) for step in range(steps))
-            values = np.array([as_columns(each, rows, len(states), "disturbance").ravel() for each in given])
-            shown = np.fmax.accumulate(values) - np.fmin.accumulate(values)
-            self._surprises[steps] = int((shown < 0.99 * shown[-1]).any(1).sum())
-        return self._surprises[steps]
+    def step(self, states: Floats, inputs: Floats, w: Floats, t: Any = 0.0) -> tuple[Floats, Mask | bool]:
+        """The next states, before periodic ones are wrapped, and where no integration of the step can be believed."""
+        if self._integrator is None:
+            return self.model.step(states, inputs, w, t), False
+        after, inaccurate = self._integrator(states, inputs, w, t)
+        for state, held in self.model.plant.held.items():
+            after[state] = inputs[held]
+        return after, inaccurate
 
-    def _called(self, states: Floats, times: Floats) -> Floats:
-        assert callable(self.disturbance)
-        values = np.empty((len(self.model.nominal), states.shape[1]))
-        for time in np.unique(times):
-            now = times == time
-            values[:, now] = as_columns(
-                self.disturbance(float(time), states[:, now].T), len(values), int(now.sum()), "disturbance"
-            )
-        return values
+    def refinement(self, states: Floats, w: Floats) -> Floats | float:
+        """A bound on how far the step from each state is from `next_state`: 0 unless its substeps are refined."""
+        if self._integrator is None:
+            return 0.0
+        inputs = self.act(states, self.controller.start(states.shape[1])).inputs
+        (after, inaccurate), plain = (
+            self._integrator(states, inputs, w, 0.0),
+            self._integrator.unrefined(states, inputs, w, 0.0),
+        )
+        return np.where(inaccurate, np.nan, 2 * np.abs(after - plain[:-1]))
 
-    def advance(self, states: Floats, inputs: Floats, w: Floats, t: Floats | float) -> Floats:
-        return self.model.wrapped(self.step(states, inputs, w, t))
+    @cached_property
+    def law(self) -> ca.SX | None:
+        """The inputs as a graph of the state, within the true bounds, where the controller has one."""
+        if (graph := self.controller.graph) is None:
+            return None
+        inputs = graph(self.model.x).elements()
+        for index, (low, high) in enumerate(self.model.bounds.tolist()):
+            inputs[index] = ca.fmax(inputs[index], low) if low > -np.inf else inputs[index]
+            inputs[index] = ca.fmin(inputs[index], high) if high < np.inf else inputs[index]
+        return ca.vertcat(ca.SX(0, 1), *inputs)
 
-    def step(self, states: Floats, inputs: Floats, w: Floats, t: Floats | float) -> Floats:
-        """The next states, before periodic ones are brought back into their windows."""
+    def closed(self, graph: ca.SX) -> ca.SX:
+        """A graph of the model under `law` and with the parameters' values: a function of x and w."""
+        model = self.model
+        return model.function(graph)(model.x, self.law, model.w, model.values, 0.0)
+
+    @cached_property
+    def next_state(self) -> ca.SX:
+        """The graph of a step that needs no refinement, before periodic states are wrapped."""
+        model = self.model
+        return model.next_state if self.held else checked_substeps(model, self._feedback_rate, model.dt, 1)[0]
+
+    @cached_property
+    def doubt(self) -> ca.SX:
+        """With held inputs, 0 where `next_state` and the constraints at its two samples are all there is to a step."""
+        model, doubts = self.model, [ca.SX(0.0)]
+        if self._integrator is not None:
+            error = checked_substeps(model, model.rate, model.dt / model.sampling[1], model.sampling[1])[1]
+            doubts.append(ca.logic_not(error <= TRUSTED))
+        return ca.cse(ca.sum1(ca.vertcat(*doubts, *([self.between.may_cross] if self.between else []))))
+
+    @cached_property
+    def _integrator(self) -> Integrator | None:
         if self.held:
-            return self.model.step(states, inputs, w, t)
-        with np.errstate(all="ignore"):
-            return rk4(lambda _, x: self._rates(x, w, inputs if x is states else None), t, states, self.model.dt)
+            return _checked(self.model)
+        if self.law is not None:
+            return Integrator.of_graph(self.model, self._feedback_rate, 1)
+        return Integrator.of_function(self.model, lambda x, w, h: self.feedback_rates(x, w, 0.0, h)[0])
 
-    def integration_step(self) -> float:
-        """A step in which the continuous loop changes little, going by its rates and slopes over the window."""
-        (low, high), n = self.model.window.T[:, :, None], len(self.model.window)
-        x, nudge = low + (high - low) * np.random.default_rng(0).random((n, 128)), 1e-6 * (high - low)
-        x[:, 0] = self.model.scales.state_origin
-        with np.errstate(all="ignore"):
-            rates = self._rates(x, self.model.nominal)
-            moved = [self._rates(x + nudge * axis[:, None], self.model.nominal) for axis in np.eye(n)]
-            slopes = np.nan_to_num(((np.array(moved) - rates) / nudge[:, :, None]).T, posinf=0.0, neginf=0.0)
-            crossing = np.nan_to_num(np.abs(rates) / (high - low), posinf=0.0).max()
-        fastest = max(float(np.abs(np.linalg.eigvals(slopes)).max()), 4 * float(crossing))
-        return float(f"{0.2 / fastest:.1g}") if fastest > 0 else 1.0
+    @cached_property
+    def _feedback_rate(self) -> Rate:
+        model, plant, controller = self.model, self.model.plant, self.controller
+        rates, law = plant.f, ca.Function("law", [model.x], [self.law])
+        if isinstance(controller, FormulaPolicy):  # a relay in the formula slides, as one in the plant does
+            cut = (
+                clip(controller.model.plant.bind(e), u.low, u.high)
+                for e, u in zip(controller.formulas, plant.inputs, strict=True)
+            )
+            names = dict(zip(controller.model.plant.x, plant.x, strict=True))
+            inputs = {u: substitute(formula, names) for u, formula in zip(plant.u, cut, strict=True)}
+            rates = tuple(substitute(rate, inputs) for rate in rates)
+        sliding = model.sliding(rates)
+        return lambda t, x, h: sliding(model.wrap(x), law(model.wrap(x)), model.w, model.p, t, h)
 
-    def _rates(self, states: Floats, w: Floats, inputs: Floats | None = None) -> Floats:
-        if inputs is None:
-            action = self.act(self.model.wrapped(states), self.controller.start(states.shape[1]))
-            inputs = np.where(action.status == Status.SOLVED, action.inputs, np.nan)
-        return self.model.rates(states, inputs, w)
-
-
-def true_problem(problem: Problem, plant: Plant | Problem | None) -> Problem:
-    """The problem with the true plant in place of the controller's model."""
-    if plant is None:
-        return problem
-    true, model = plant.plant if isinstance(plant, Problem) else plant, problem.plant
-    with located("plant"):
-        if not isinstance(true, Plant):
-            raise ModelError(f"got {shorten(repr(plant))}, but it must be a feasym.Plant or Problem.")
-        declared = {symbol.name for symbol in (*true.p, *true.definitions, *true.w, *true.x)} | true.tables.keys()
-        # The cost and the constraints may use names that only the model declares.
-        inherited: dict[str, Any] = {}
-        for table in ("parameters", "definitions", "tables"):
-            inherited[table] = dict(getattr(true, table)) | {
-                k: v for k, v in getattr(model, table).items() if str(k) not in declared
-            }
-        for table, extra in (("signals", model.signals), ("states", [model.states[index] for index in model.held])):
-            variables = [*getattr(true, table), *(v for v in extra if v.name not in declared)]
-            inherited[table] = {variable.symbol: variable.form() for variable in variables}
-        true = true.replace(**inherited, step=model.dt if true.step is None and model.step else true.step)
-        for table in ("states", "inputs", "signals"):
-            names, wanted = (", ".join(v.name for v in getattr(each, table)) for each in (true, model))
-            if names != wanted:
-                raise ModelError(f"its {table} are {names}, but they must be the model's, in order: {wanted}.")
-        if None not in (true.step, model.step) and true.dt != model.dt:
-            raise ModelError(f"its step is {true.dt:g} and the model's is {model.dt:g}; make them equal.")
-        return problem.replace(plant=true, mpc=None)
+    def feedback_rates(self, states: Floats, w: Floats, t: float, layer: Any) -> tuple[Floats, Action]:
+        """dx/dt under feedback that acts at every instant; NaN where the controller has no input."""
+        x = self.model.wrapped(states)
+        action = self.act(x, self.controller.start(x.shape[1]))
+        rates = _sliding_kernel(self.model)(np.vstack([x, np.broadcast_to(layer, x.shape[1])]), action.inputs, w, t)
+        return np.where(action.status == Status.SOLVED, rates, np.nan), action
 
 
-def checked_disturbance(given: Any, plant: Plant) -> Disturbance:
-    """Constant values in the plant's order, or a function of time and a batch of states."""
-    values = plant.nominal
-    with located("disturbance"):
-        if given is None or (isinstance(given, str) and choice(given, ["nominal"])):
-            return values
-        if not plant.disturbances:
-            raise ModelError("the plant has none; declare it in [disturbances] and use it in [dynamics].")
-        if callable(given):
-            return given  # type: ignore[no-any-return]
-        if not isinstance(given, Mapping):
-            if np.size(given) != len(values):
-                raise ModelError(f"got {np.size(given)} values, but the plant has {len(values)} disturbances.")
-            given = dict(zip(plant.w, np.ravel(given).tolist(), strict=True))
-        for key, value in given.items():
-            values[plant.index(key, plant.disturbances, "disturbance")] = plant.number(value)
-    return values
+@lru_cache(maxsize=16)
+def _checked(model: Model) -> Integrator | None:
+    """None where the step is exact, or is defined by the method that the model states."""
+    checked = model.plant.method is None and model.sampling[0] == "rk4"
+    return Integrator.of_graph(model, model.rate, model.sampling[1]) if checked else None
+
+
+@lru_cache(maxsize=16)
+def _sliding_kernel(model: Model) -> Kernel:
+    h = ca.SX.sym("h")
+    return model.kernel(model.sliding(model.plant.f)(model.x, model.u, model.w, model.p, model.t, h), below=h)

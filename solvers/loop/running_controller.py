@@ -11,7 +11,7 @@ from feasym.solvers.core.memories import completed
 from feasym.solvers.core.model import Model
 from feasym.solvers.core.signals import checked_signals
 from feasym.solvers.loop.failures import why_no_input
-from feasym.solvers.loop.setup import Setup
+from feasym.solvers.loop.setup import Configured, Setup
 from feasym.symbolic.algebra import exact, substitute, symbols_in
 from feasym.symbolic.declarations import overridden, real
 from feasym.symbolic.errors import SolverError
@@ -25,7 +25,7 @@ def controller(problem: Problem, mpc: MPC | None = None, fallback: Any = None) -
     return RunningController(Setup.of(problem, mpc, fallback=fallback))
 
 
-class RunningController:
+class RunningController(Configured):
     """Call it on a state to get the input. It is the controller that `feasibility_map` describes."""
 
     _memory: Memory
@@ -44,8 +44,7 @@ class RunningController:
     @property
     def plan(self) -> Floats | None:
         """The inputs (step, input) that the last call planned, if it planned any."""
-        plan = getattr(self._loop.controller, "plan", None)
-        return None if self._solved_at is None or plan is None else plan(self._solved_at, self._memory)
+        return None if self._solved_at is None else self._loop.controller.plan(self._solved_at, self._memory)
 
     def reset(self) -> None:
         """Forget the last plan and the last input, so that the next call starts cold, as each run of a map does."""
@@ -88,12 +87,9 @@ class RunningController:
         moved = {symbol for symbol, value in values.items() if value != plant.values[symbol]}
         numbers = np.array([real(value) for value in values.values()])
         usable = np.isfinite([*numbers, *self._loop.model.values]).all() and (np.diff(bounds) >= 0).all()
-        if (
-            usable
-            and hasattr(self._loop.controller, "retune")
-            and not moved & _built_in(self._loop.model, self._built.controller)
-        ):
-            self._loop.controller.retune(numbers, bounds)
+        mpc = self._built.controller
+        usable = usable and isinstance(mpc, MPC) and not moved & _built_in(self._loop.model, mpc)
+        if usable and self._loop.controller.retune(numbers, bounds):
             self._changes, self._bounds = changes, bounds
         else:
             self._built, self._changes = (
@@ -101,6 +97,21 @@ class RunningController:
                 {},
             )
             self._close({})
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        """A copy has its own solver, and goes on from the same plan."""
+        solved = self._last, self._memory.copy(), self._solved_at
+        return self._built, self._changes, self._loop.signals is not None, solved
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self._built, changes, varying, solved = state
+        self._changes = {}
+        self._close({} if varying else None)
+        if changes:
+            self.set(**changes)
+        self._last, self._memory, self._solved_at = solved
+        if self._loop.controller.memoryless:  # its memory points into the original's own tables
+            self._memory = self._loop.controller.start(1)
 
     def __repr__(self) -> str:
         return f"<controller for {self._built.problem.name!r}, {self._built}>"

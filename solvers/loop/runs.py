@@ -5,36 +5,40 @@ from enum import IntEnum
 
 import numpy as np
 
-from feasym.solvers.control.controller import Memory
+from feasym.solvers.control.controller import Entered, Memory
 from feasym.solvers.core.arrays import Floats, Ints, Mask
 
 
 class Fate(IntEnum):
-    """Why a run ended."""
+    """Why a run ended. A controller's failures have the numbers of its `Status`."""
 
-    VIOLATED = 0
+    OPEN = 0
     PROVEN_INFEASIBLE = 1
     INFEASIBLE = 2
     UNDECIDED = 3  # the controller could not decide
     NOT_FINITE = 4
-    STILL_CLOSING = 5
-    ROUND_OFF = 6  # lost from an unstable boundary
-    FIXED_POINT = 7
-    INVARIANT = 8
-    ATTRACTED = 9
-    SURVIVED = 10
-    NOT_FOLLOWED = 11
-    REACHED = 12
-    LASTED = 13
-    NOT_REACHED = 14
-    STILL_ROAMING = 15
+    INACCURATE = 5  # no integration of the step can be believed
+    VIOLATED = 6
+    CROSSED = 7  # it went through a forbidden region between two samples
+    ROUND_OFF = 8  # lost from an unstable boundary
+    PROVEN_SET = 9
+    CHECKED_SET = 10
+    LASTING = 11
+    NOT_FOLLOWED = 12
+    REACHED = 13
+    LASTED = 14  # for the goal's whole duration
+    NOT_REACHED = 15
 
 
-@dataclass(frozen=True)
+LOST = (Fate.PROVEN_INFEASIBLE, Fate.INFEASIBLE, Fate.VIOLATED, Fate.CROSSED)
+
+
+@dataclass
 class Ends:
-    """Each run's fate, the step and state at which that was known.
+    """Each run's fate, and the step and state at which that was known.
 
-    The flags say whether it had a first input, a clipped input, and a constraint broken between samples.
+    The flags say whether it had a first input, and a clipped input. `between_limit` is the row that it broke most
+    between two samples, or -1. `last_set` names the set that was last entered, for a batch of one run.
     """
 
     fate: Ints
@@ -42,39 +46,47 @@ class Ends:
     state: Floats
     started: Mask
     clipped: Mask
-    between: Mask
+    between_limit: Ints
+    between_depth: Floats
+    last_set: str = ""
+
+    def among(self, *fates: Fate) -> Mask:
+        return np.array([fate in fates for fate in Fate])[self.fate]
 
 
-class Runs:
-    """The runs that are still open. Ended ones are recorded, and dropped by `compress`."""
+class OpenRuns:
+    """The runs that are still open. Ended ones are recorded, and dropped by `compress`.
+
+    before, inputs: the state and the input a step ago. leapt: the steps that were skipped as sure to be safe.
+    """
 
     def __init__(self, starts: Floats, memory: Memory) -> None:
         count = starts.shape[1]
-        self.ends = Ends(
-            np.empty(count, np.int8), np.zeros(count, np.int64), starts.copy(), *np.zeros((3, count), bool)
-        )
-        self.piece, self.changed_piece = np.full(count, -1), np.zeros(count, bool)
-        self.index, self.step, self.open = np.arange(count), np.zeros(count, np.int64), np.ones(count, bool)
-        self.motion, self.probed = np.zeros(count), np.full(count, np.inf)
-        self.x, self.memory = starts, memory
-        self.trend: Floats | None = None
-        self.ground: Floats | None = None
+        flags, grazes = np.zeros((2, count), bool), (np.full(count, -1, np.int16), np.zeros(count))
+        self.ends = Ends(np.zeros(count, np.int8), np.zeros(count, np.int64), starts.copy(), *flags, *grazes)
+        self.index, self.open, self.leapt = np.arange(count), np.ones(count, bool), np.zeros(count, np.int64)
+        self.x, self.memory, self.before, self.inputs, self.tick = starts, memory, starts, starts[:0], 0
 
     def end(self, which: Mask, fate: Fate) -> None:
         columns = np.flatnonzero(which & self.open)
-        if not len(columns):
-            return
+        self.record(columns, fate, self.tick, self.x.take(columns, 1))
+
+    def enter(self, entered: Entered | None) -> None:
+        if entered is not None and (inside := entered.inside & self.open).any():
+            if len(self.ends.fate) == 1:
+                self.ends.last_set = entered.name(0)
+            self.end(inside & entered.proven, Fate.PROVEN_SET)
+            self.end(inside, Fate.CHECKED_SET)
+
+    def record(self, columns: Ints, fate: Fate | Ints, tick: int | Ints, states: Floats) -> None:
         index = self.index[columns]
-        self.ends.fate[index] = fate
-        self.ends.step[index] = self.step[columns]
-        self.ends.state[:, index] = self.x.take(columns, 1)
-        self.open[columns] = False
+        self.ends.fate[index], self.ends.step[index] = fate, tick + self.leapt[columns]
+        self.ends.state[:, index], self.open[columns] = states, False
 
     def compress(self) -> int:
         if not self.open.all():
             keep = np.flatnonzero(self.open)
-            self.index, self.step, self.open = self.index[keep], self.step[keep], self.open[keep]
-            self.x, self.memory = self.x.take(keep, 1), self.memory.take(keep, 1)
-            if self.trend is not None and self.ground is not None:
-                self.trend, self.ground = self.trend.take(keep, -1), self.ground.take(keep, -1)
+            self.index, self.open, self.leapt = self.index[keep], self.open[keep], self.leapt[keep]
+            parts = self.x, self.memory, self.before, self.inputs
+            self.x, self.memory, self.before, self.inputs = (part.take(keep, 1) for part in parts)
         return len(self.index)

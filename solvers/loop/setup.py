@@ -1,37 +1,49 @@
 """What a map or a simulation is asked to run, checked once, and the closed loop that it stands for."""
 
-from contextlib import suppress
-from dataclasses import dataclass, field, replace
+import inspect
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import sympy as sp
 
-from feasym.solvers.control.controller import Controller
+from feasym.solvers.control.controller import Controller, ControllerSource
 from feasym.solvers.control.fallback import WithFallback
-from feasym.solvers.control.mpc.regions.mpc import LinearMPC
-from feasym.solvers.control.mpc.regions.program import NotConvexError, is_quadratic
-from feasym.solvers.control.policies import FormulaPolicy, formulas, function_policy
+from feasym.solvers.control.mpc.choice import mpc_controller
+from feasym.solvers.control.policies import FormulaPolicy, FunctionPolicy, NamedFunction, formulas
 from feasym.solvers.core.arrays import describe
 from feasym.solvers.core.goal import MAX_STEPS, Goal
 from feasym.solvers.core.model import Model, lowered
 from feasym.solvers.core.options import count
 from feasym.solvers.core.signals import checked_signals
-from feasym.solvers.loop.closed_loop import ClosedLoop, Disturbance, checked_disturbance, true_problem
+from feasym.solvers.loop.closed_loop import ClosedLoop
+from feasym.solvers.loop.invariant.review import KnownSets
+from feasym.solvers.loop.rollout import usual_steps
+from feasym.solvers.loop.surroundings import Disturbance, checked_disturbance, true_problem
+from feasym.solvers.loop.survey import Survey
 from feasym.symbolic.errors import ModelError
 from feasym.symbolic.model_file import dumps, loads
 from feasym.symbolic.mpc import MPC
 from feasym.symbolic.problem import Problem, require_problem
-from feasym.symbolic.rows import VirtualRows, virtual_rows
+
+
+class Configured(ABC):
+    """A controller that keeps the model it was built on, and its fallback, wherever it is given."""
+
+    @property
+    @abstractmethod
+    def setup(self) -> "Setup": ...
 
 
 @dataclass(frozen=True, eq=False)
 class Setup:
-    """`controller` and `fallback` are each an `MPC`, a tuple of formulas, or a callable.
+    """`controller` and `fallback` are each an `MPC`, a tuple of formulas, a `ControllerSource` or a function.
 
-    A callable with a method `as_controller(model)` supplies its own `Controller`.
     `true` is the problem with the true plant, where that differs from the controller's model.
     `step` is the integrator's, in a map of a plant that has no sampling time.
+    `max_steps` is the budget of a map's runs.
     """
 
     problem: Problem
@@ -56,7 +68,10 @@ class Setup:
         max_steps: Any = None,
     ) -> "Setup":
         model = require_problem(problem)
-        if isinstance(running := getattr(controller, "setup", None), Setup):  # it keeps the model that it was built on
+        if max_steps is not None and goal and goal.duration is not None:
+            raise ModelError("max_steps: a duration sets the steps of each run; leave one of the two out.")
+        if isinstance(controller, Configured):
+            running = controller.setup
             model, controller, fallback = running.problem, running.controller, running.fallback
             plant = problem if plant is None and model != problem else plant
         if controller is None and problem.plant.inputs:
@@ -84,36 +99,35 @@ class Setup:
         if self.step is not None:
             stepped = loop.model.problem.replace(plant=loop.model.plant.replace(step=self.step, method="rk4"))
             return replace(loop, model=lowered(stepped), held=False)
-        if signals is not None:
-            return replace(loop, signals=checked_signals(signals, model))
-        if self.true is not None or not np.array_equal(np.asarray(self.disturbance), model.nominal):
-            return loop
-        # The plant is the one that the controller predicts with, so the controller can see ahead.
-        foresee = None if model.periodic else getattr(controller, "foresee", None)
-        coasting = getattr(controller, "coasting", None)
-        return replace(loop, foresee=foresee, coasting=coasting, kept=_kept(model, controller))
+        return loop if signals is None else replace(loop, signals=checked_signals(signals, model))
+
+    def known_sets(self, loop: ClosedLoop | None = None) -> KnownSets:
+        """For a loop of this setup, or a new one. All of them share the sets that pilot runs find."""
+        return KnownSets(loop or self.close().prepared(), self._survey)
 
     def in_steps(self) -> "Setup":
         """The setup as a map runs it: with an integration step, if the plant has no step of its own."""
         if self.step or (self.true or self.problem).plant.dt is not None:
             return self
-        return replace(self, step=self.close().integration_step())
+        return replace(self, step=_integration_step(self.close()))
+
+    def budget(self, loop: ClosedLoop) -> int:
+        return self.max_steps or usual_steps(loop)
 
     @property
     def calls_python(self) -> bool:
-        return any(map(callable, (self.controller, self.fallback, self.disturbance)))
+        """Whether it runs code that may not be safe on threads."""
+        parts = self.controller, self.fallback, self.disturbance
+        return any(part.calls_python if isinstance(part, ControllerSource) else callable(part) for part in parts)
+
+    @cached_property
+    def _survey(self) -> Survey:
+        return Survey()
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Problems go to other processes as the text of their model files."""
-        return _received, (
-            dumps(self.problem),
-            self.controller,
-            self.fallback,
-            self.true and dumps(self.true),
-            self.disturbance,
-            self.goal,
-            self.step,
-        )
+        own = {each.name: vars(self)[each.name] for each in fields(self)}
+        return _received, (own | {"problem": dumps(self.problem), "true": self.true and dumps(self.true)},)
 
     def __str__(self) -> str:
         parts, model = [_title(self.controller)], self.problem.plant
@@ -144,52 +158,32 @@ def _checked(given: Any, problem: Problem) -> Any:
 
 def _built(given: Any, model: Model, varying: bool) -> Controller:
     if isinstance(given, MPC):
-        return _mpc(model, given, varying)
-    if hasattr(given, "as_controller"):
-        return given.as_controller(model)  # type: ignore[no-any-return]
-    return function_policy(model, given) if callable(given) else FormulaPolicy(model, given)
+        return mpc_controller(model, given, varying)
+    if isinstance(given, ControllerSource):
+        return given.as_controller(model)
+    return FunctionPolicy(model, given) if callable(given) else FormulaPolicy(model, given)
 
 
-def _kept(model: Model, controller: Controller) -> tuple[int, ...]:
-    """The real limits on the state that an MPC imposes, as hard rows, on its next step."""
-    if not isinstance(virtual := getattr(controller, "virtual", None), VirtualRows):
-        return ()
-    imposed = {virtual.limits[row.limit] for row in virtual.rows if row.step == 1 and row.weight is None}
-    return tuple(index for index, limit in enumerate(model.limits) if limit in imposed and not limit.has_input)
+def _integration_step(loop: ClosedLoop) -> float:
+    """A step in which the continuous loop changes little, going by its rates and Jacobians over the window."""
+    model, (low, high), n = loop.model, loop.model.window.T[:, :, None], len(loop.model.window)
+    x, nudge = low + (high - low) * np.random.default_rng(0).random((n, 128)), 1e-6 * (high - low)
+    x[:, 0] = model.scales.state_origin + nudge[:, 0]  # beside the origin, where a relay may jump
+    with np.errstate(all="ignore"):
+        rates, *moved = (
+            loop.feedback_rates(x + nudge * axis[:, None], model.nominal, 0.0, 1e-300)[0]
+            for axis in np.eye(n + 1, n, -1)
+        )
+        jacobians = np.nan_to_num(((np.array(moved) - rates) / nudge[:, :, None]).T, posinf=0.0, neginf=0.0)
+        crossing = np.nan_to_num(np.abs(rates) / (high - low), posinf=0.0).max()
+    fastest = max(float(np.abs(np.linalg.eigvals(jacobians)).max()), 4 * float(crossing))
+    return float(f"{0.2 / fastest:.1g}") if fastest > 0 else 1.0
 
 
-def _mpc(model: Model, mpc: MPC, varying: bool) -> Controller:
-    if mpc.terminal == ("invariant",):
-        from feasym.solvers.control.mpc.terminal import with_invariant_terminal  # slow to import
-
-        problem, mpc = with_invariant_terminal(model.problem, mpc)
-        model = lowered(problem)
-    plant, cost = model.plant, model.problem.cost
-    virtual = virtual_rows(plant, model.problem.constraints, mpc)
-    if not plant.inputs:
-        raise ModelError("[inputs]: an MPC needs at least one; add it with its bounds, such as u = [-1, 1].")
-    if plant.uses_time(*plant.f, cost.stage, cost.terminal, *(limit.h for limit in virtual.limits)):
-        raise ModelError("the model uses the time t, which an MPC cannot predict with; make t a state.")
-    if is_quadratic(model, virtual) and not varying:
-        with suppress(NotConvexError):
-            return LinearMPC(model, virtual)
-    from feasym.solvers.control.mpc.sqp.mpc import NonlinearMPC  # it loads LLVM, which linear maps do without
-
-    return NonlinearMPC(model, virtual)
-
-
-def _received(
-    problem: str,
-    controller: Any,
-    fallback: Any,
-    true: str | None,
-    disturbance: Disturbance,
-    goal: Goal,
-    step: float | None,
-) -> Setup:
-    model = loads(problem)
-    laws = (None if law is None else _checked(law, model) for law in (controller, fallback))
-    return Setup(model, next(laws), next(laws), None if true is None else loads(true), disturbance, goal, step)
+def _received(own: dict[str, Any]) -> Setup:
+    model = loads(own["problem"])
+    laws = {key: _checked(own[key], model) for key in ("controller", "fallback") if own[key] is not None}
+    return Setup(**own | laws | {"problem": model, "true": own["true"] and loads(own["true"])})
 
 
 def _title(controller: Any) -> str:
@@ -200,4 +194,6 @@ def _title(controller: Any) -> str:
         )
     if isinstance(controller, tuple):
         return f"policy {', '.join(map(str, controller))}" if controller else "no input"
-    return str(getattr(controller, "__name__", None) or getattr(controller, "name", type(controller).__name__))
+    if isinstance(controller, ControllerSource | NamedFunction):
+        return controller.name
+    return controller.__name__ if inspect.isroutine(controller) else type(controller).__name__

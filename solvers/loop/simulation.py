@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from feasym.solvers.control.controller import Status
 from feasym.solvers.core.arrays import describe
 from feasym.solvers.core.memories import completed
+from feasym.solvers.loop.continuous import run_continuous
 from feasym.solvers.loop.failures import why_stopped
+from feasym.solvers.loop.runs import Fate
 from feasym.solvers.loop.setup import Setup
-from feasym.solvers.loop.trajectory import Trajectory, first_between, run_continuous, run_sampled
+from feasym.solvers.loop.trajectory import Trajectory, run_sampled
 from feasym.symbolic.errors import ModelError, SolverError, choice, located
 from feasym.symbolic.problem import Problem
 
@@ -51,24 +52,13 @@ def simulate(
         run = run_caputo
     record = run(loop, starts.reshape(-1, starts.shape[-1]).T, duration)
 
-    reason, samples = "", len(record.t)
+    reason = ""
     if len(stopped := np.flatnonzero(record.stopped_at >= 0)):
-        step, status = record.stopped_at[stopped[0]], Status(record.status[stopped[0]])
-        state, samples = record.x[stopped[0], step], samples if batch else step + 1
-        reason = f"stopped at step {step} (t = {record.t[step]:g}, {describe(problem.plant.x, state)}): " + why_stopped(
-            loop, state, status, step
-        )
-
-    def shaped(array: Any) -> Any:
-        return array.reshape(*batch, *array.shape[1:]) if batch or array.ndim > 1 else array.item()
-
-    held = len(record.t) - record.u.shape[1]
-    # A controller that minimises an integral is charged for the time that each step takes.
-    cost = record.cost * (loop.model.dt if held and getattr(controller, "integrates_cost", False) else 1.0)
-    summary = shaped(cost), shaped(record.stopped_at), shaped(record.violated_at), shaped(record.clipped)
-    x, u = shaped(record.x[:, :samples]), shaped(record.u[:, : samples - held])
-    between_at = shaped(first_between(loop, record))
-    trajectory = Trajectory(setup.true or problem, record.t[:samples], x, u, *summary, reason, between_at=between_at)
+        step = int(record.stopped_at[stopped[0]])
+        state, time = record.x[stopped[0], step], record.t[step]
+        why = why_stopped(loop, state, Fate(record.status[stopped[0]]), time)
+        reason = f"stopped at step {step} (t = {time:g}, {describe(problem.plant.x, state)}): {why}"
+    trajectory = record.trajectory(setup.true or problem, loop.model, batch, reason)
     if reason and on_failure == "raise":
         raise SolverError(f"{f'{len(stopped)} runs stopped; the first' if batch else 'The run'} {reason}.", trajectory)
     return trajectory

@@ -13,7 +13,7 @@ from feasym.solvers.hjb.result import HjbSolution
 from feasym.solvers.proofs.barriers import verify_barrier
 from feasym.solvers.proofs.levels import LevelSearch
 from feasym.solvers.proofs.maps import agrees, certify_largest, certify_map
-from feasym.solvers.proofs.results import AttractionRegion, CertifiedEFR, CertifiedMap
+from feasym.solvers.proofs.results import AttractionRegion, BarrierVerdict, CertifiedEFR, CertifiedMap
 from feasym.solvers.proofs.system import System
 from feasym.solvers.viability.filter.barrier import Barrier
 from feasym.solvers.viability.result import LargestEFR
@@ -71,7 +71,9 @@ def check(result: Any) -> int:
     """Check a result's certificates with the separate checker, and count their cells. `SolverError` if one fails."""
     from feasym.solvers.proofs.checker.check import check_certificate
 
-    if not getattr(result, "certificates", ()):
+    if not (
+        isinstance(result, AttractionRegion | BarrierVerdict | CertifiedEFR | CertifiedMap) and result.certificates
+    ):
         raise ModelError(f"this {type(result).__name__} holds no certificate; give a proof that certify has made.")
     if isinstance(result, CertifiedMap | CertifiedEFR) and not agrees(result):
         raise SolverError("The certificate is rejected: it does not give this map's labels.")

@@ -11,7 +11,9 @@ from feasym.solvers.core.arrays import Floats, Mask
 from feasym.solvers.core.model import lowered
 from feasym.solvers.core.polytope import Polytope
 from feasym.solvers.core.setpoint import complete
-from feasym.solvers.feasibility.result import FeasibilityMap, Label
+from feasym.solvers.feasibility.labelling import Label
+from feasym.solvers.feasibility.result import FeasibilityMap
+from feasym.solvers.hjb.result import HjbSolution
 from feasym.solvers.proofs.checker import claims
 from feasym.solvers.proofs.hull import invariant_hull
 from feasym.solvers.proofs.inner import cell_boxes, inner_set
@@ -63,14 +65,17 @@ def certify_map(region: FeasibilityMap, budget: int) -> CertifiedMap:
         doubted = states[:, (~region.ifr & ~region.proven & (region.labels != Label.VIOLATING)).ravel()]
         found.append(Reach(System(region.problem, True)).prove(doubted, doubted, horizon, budget)[0])
     if (policy := _policy(region)) is not None:
-        doubted = states[:, (np.isin(region.labels, [Label.ENDLESS, Label.UNKNOWN]) & ~region.proven).ravel()]
+        doubted = states[
+            :, (np.isin(region.labels, [Label.ENDLESS, Label.LASTING, Label.UNKNOWN]) & ~region.proven).ravel()
+        ]
         found += _arrivals(System(region.setup.true or region.problem, True), policy, doubted, budget // 10)
     return CertifiedMap(**_relabelled(region, tuple(found), None), certificates=tuple(found))
 
 
 def agrees(region: CertifiedMap | CertifiedEFR) -> bool:
     """Whether the certificates are about this map's model and controller, and give the labels that it has."""
-    lost, setup = getattr(region, "lost_cells", None), region.setup
+    largest, setup = region if isinstance(region, CertifiedEFR) else None, region.setup
+    lost = largest and largest.lost_cells
     for claim in region.certificates:
         if isinstance(claim, claims.ArrivalCertificate):
             policy = _policy(region)
@@ -82,15 +87,17 @@ def agrees(region: CertifiedMap | CertifiedEFR) -> bool:
                 fits &= isinstance(claim, claims.LossCertificate) and claim.steps.max(initial=0) <= _imposed_steps(
                     region
                 )
-        if not fits or getattr(claim, "region", claim).sampling != lowered(claim.problem).sampling:
+        if (
+            not fits
+            or (claim.region if isinstance(claim, claims.ArrivalCertificate) else claim).sampling
+            != lowered(claim.problem).sampling
+        ):
             return False
     if lost is not None:
         boxes, cells = cell_boxes(region.problem.plant, lost.shape), region.certificates[1]
         if not all(np.array_equal(a.T[lost.ravel()], b) for a, b in zip(boxes, (cells.low, cells.high), strict=True)):
             return False
-    if (polytope := getattr(region, "inner_polytope", None)) is not None and not _spans(
-        region.certificates[-1], polytope
-    ):
+    if (polytope := largest and largest.inner_polytope) is not None and not _spans(region.certificates[-1], polytope):
         return False
     again = _relabelled(region, region.certificates, lost)
     return all(np.array_equal(again[name], getattr(region, name)) for name in ("labels", "proven"))
@@ -106,7 +113,7 @@ def _spans(claim: Any, polytope: Polytope) -> bool:
 
 
 def _states(region: FeasibilityMap) -> Floats:
-    if region.setup.goal or getattr(region.setup.controller, "goal", None):
+    if region.setup.goal:
         raise ModelError("proofs are of safety for ever; make the map with no target and no duration.")
     if region.labels.size > _MOST_NODES:
         raise ModelError(f"a map to certify may have {_MOST_NODES:,} nodes; use a coarser grid or a slice.")
@@ -154,7 +161,7 @@ def _policy(region: FeasibilityMap) -> tuple[sp.Expr, ...] | None:
     """The formulas of an explicit policy that was followed under the nominal disturbances."""
     setup, plant = region.setup, region.problem.plant
     law, true = setup.controller, (setup.true or setup.problem).plant
-    if hasattr(law, "critic") and not any(state.periodic for state in plant.states):
+    if isinstance(law, HjbSolution) and not any(state.periodic for state in plant.states):
         law = tuple(law.policy)
     if not (isinstance(law, tuple) and region.closed_loop and setup.fallback is None):
         return None

@@ -10,7 +10,8 @@ import sympy as sp
 from feasym.solvers.core.arrays import Floats, Mask, as_states, describe
 from feasym.solvers.core.model import lowered
 from feasym.solvers.core.polytope import Polytope
-from feasym.solvers.feasibility.result import FeasibilityMap, Label
+from feasym.solvers.feasibility.labelling import Label
+from feasym.solvers.feasibility.result import FeasibilityMap
 from feasym.solvers.proofs.checker import claims
 from feasym.solvers.proofs.inner import Cover, cell_boxes
 from feasym.solvers.proofs.system import Bounds, System

@@ -37,18 +37,15 @@ class GoalPolytopes(SafeSet):
     possible: tuple[Polytope, ...]
     has_target: bool
     horizon: int = 0
+    polyhedral = True
 
     @classmethod
     def of(cls, model: Model, goal: Goal) -> "GoalPolytopes":
         return _reaching(model, goal) if goal.target else _lasting(model, goal.steps(model.dt) or 0)
 
     @property
-    def inner(self) -> Polytope | None:
-        return None if self.has_target else self.sure[0]
-
-    @property
-    def outer(self) -> Polytope | None:
-        return None if self.has_target else self.possible[0]
+    def polytopes(self) -> tuple[Polytope, Polytope] | None:
+        return None if self.has_target else (self.sure[0], self.possible[0])
 
     def margin(self, states: Floats) -> Floats:
         margin = self._stage(states)[0]

@@ -1,5 +1,6 @@
-"""The largest EFR of a nonlinear plant: the states from which the safest policy is seen to reach a safe core.
+"""The largest EFR of a nonlinear plant: the states from which the safest policy reaches an invariant set.
 
+That is a core of the table, to which runs from samples of its rim return, or any set that `can_stay` finds.
 The tabulated margin only chooses inputs and marks the core. Everywhere else a state is inside because its own run
 keeps the constraints. The next state's run is the rest of that one, so the set is invariant between nodes too.
 """
@@ -25,6 +26,7 @@ from feasym.solvers.viability.game import (
     worst_limit,
 )
 from feasym.solvers.viability.safe_set import SafeSet
+from feasym.solvers.viability.staying import can_stay
 from feasym.symbolic.problem import Problem
 
 # A run meets the disturbance that is worst by the table. Its extra strength covers the sequences that are worse.
@@ -60,7 +62,7 @@ def around(table: GridFunction, states: Floats) -> Floats:
 
 
 @dataclass(frozen=True)
-class Runs:
+class SafestRuns:
     """How each run ended, its highest constraint value, and its first input, one a column."""
 
     fates: Ints
@@ -81,7 +83,7 @@ class GridSet(SafeSet):
     lost_level: no run was seen to be safe from where `optimistic` is above this.
     floor: the margin is level below -floor.
     input_counts, rounds: how many values of each input are tried, and how often the best is refined.
-    max_steps: the steps after which a run that closes on no constraint has survived.
+    max_steps: the most steps that a run may take to reach the core.
     step: the time that inputs are held for, if the plant has no step of its own.
     """
 
@@ -107,7 +109,7 @@ class GridSet(SafeSet):
         return self.pessimistic if self.has_core else self.optimistic
 
     def wary(self, states: Floats) -> Floats:
-        """A margin to aim by where the table proved too optimistic. With a core it costs no run."""
+        """With a core it costs no run."""
         return self.core(states) if self.has_core else self.margin(states)
 
     @property
@@ -161,21 +163,23 @@ class GridSet(SafeSet):
         states = window_samples(lowered(self.problem))
         return float(((self.optimistic(states) < -self.floor / 2) & (self.pessimistic(states) > 0)).mean())
 
-    def settle(self, states: Floats, least_steps: int = 0, retry: bool = True) -> Runs:
+    def settle(self, states: Floats, least_steps: int = 0, retry: bool = True) -> SafestRuns:
         """Runs of the policy that stays on the grid; where they fail, of a finer one that may leave it."""
         runs = self.follow(states, True, least_steps) if self.has_core else self.follow(states, False, least_steps)
         if retry and self.has_core and not runs.safe.all():
             failed = ~runs.safe
             again = self.follow(states[:, failed], False, least_steps)
             runs.fates[failed], runs.peaks[failed], runs.inputs[:, failed] = again.fates, again.peaks, again.inputs
-        if len(self.game.disturbances) > 1:  # on the lost side a run may last only because the disturbance is misled
-            runs.fates[(runs.fates > kernels.IN_CORE) & (self.table(states, beyond=None) > 0)] = kernels.UNDECIDED
         return runs
 
-    def follow(self, states: Floats, pessimistic: bool, least_steps: int = 0) -> Runs:
+    def follow(self, states: Floats, pessimistic: bool, least_steps: int = 0) -> SafestRuns:
         count, game = states.shape[1], self.overstated
         starts, inputs = np.array(states.T, float, order="C"), np.zeros((count, len(game.bounds)))
-        fates, peaks = np.empty(count, np.int8), np.empty(count)
+        fates, peaks, lasts = (
+            np.empty(count, np.int8),
+            np.empty(count),
+            np.empty((count, len(states) + len(game.bounds))),
+        )
         table, beyond, rounds = (
             (self.pessimistic, self.floor, self.rounds) if pessimistic else (self.optimistic, -self.floor, _FINE_ROUNDS)
         )
@@ -186,12 +190,27 @@ class GridSet(SafeSet):
 
         def task(start: int) -> None:
             part = slice(start, start + size)
-            run(*policy, kernels.Scratch.of(game), *ending, starts[part], fates[part], peaks[part], inputs[part])
+            run(
+                *policy,
+                kernels.Scratch.of(game),
+                *ending,
+                starts[part],
+                fates[part],
+                peaks[part],
+                inputs[part],
+                lasts[part],
+            )
 
         workers = usable_cores()
         size = max(_RUNS_A_TASK // (1 + least_steps // 10), count // (8 * workers), 1)
         on_threads(task, range(0, count, size))
-        return Runs(fates, peaks, inputs.T)
+        if len(game.disturbances) == 1 and (left := fates == kernels.STILL_OPEN).any():
+            fates[left] = np.where(
+                can_stay(sampled(lowered(self.problem), self.step), *np.split(lasts[left].T, [len(states)])),
+                kernels.ENTERED,
+                kernels.STILL_OPEN,
+            )
+        return SafestRuns(fates, peaks, inputs.T)
 
     def _assess(self, states: Floats, retry: bool = True) -> tuple[Floats, Mask, Mask]:
         """The margin, where a run broke a constraint, and where none was tried because it could not count."""

@@ -11,12 +11,11 @@ import numpy as np
 from feasym.codegen.jit import call, lean
 from feasym.solvers.core.arrays import Floats, Ints
 from feasym.solvers.core.interpolation import Mesh, find_corners
-from feasym.solvers.loop.trend import FAINT, STEADY
 
 Index = int | np.int64  # a literal would have Numba compile the function again
 
 # How a run ended.
-BROKE, UNDECIDED, IN_CORE, AT_REST, SURVIVED = range(5)
+BROKE, UNDECIDED, STILL_OPEN, IN_CORE, AT_REST, ENTERED = range(6)
 
 CLOSED = 1e30  # in the core's table: a run that comes here may pass through an obstacle between its samples
 
@@ -24,13 +23,8 @@ _NOT_FINITE = 1e30
 _TIE_BREAK = 1e-4  # the weight of the constraints' own value, which decides where the margin is level
 _BREAKING = 1e3  # the price of breaking a constraint now rather than, by interpolation, later
 _STILL = 1e-12
-_STEPS_STILL = 12
-_SCATTER = 1e-3
-_HIGH, _LOW, _EARLIER_HIGH, _EARLIER_LOW, _EARLIER_FALL = range(5)  # the rows of a trend
 _TOLERANCE = 1e-11
-_DRIFT = 1e-9
 _PRESSED_ROUNDS = 5
-_DOOMED = 0.05  # of the floor: a margin above this is more than the error of a run along a limit
 
 
 class Game(NamedTuple):
@@ -62,14 +56,13 @@ class Scratch(NamedTuple):
     best_cells: Ints
     corners: Ints
     weights: Floats
-    trend: Floats
 
     @classmethod
     def of(cls, game: Game) -> "Scratch":
         n, m, (count, q) = len(game.scales), len(game.bounds), game.disturbances.shape
         vectors = (np.zeros(size) for size in (n + m + q, n + game.rows, n + game.rows, m, n + game.rows))
         indices = (np.zeros(size, np.int64) for size in (count, count, 2**n))
-        return cls(*vectors, *indices, np.zeros(2**n), np.zeros((5, n + game.rows)))  # type: ignore[call-arg,arg-type]
+        return cls(*vectors, *indices, np.zeros(2**n))  # type: ignore[call-arg,arg-type]
 
 
 @lean
@@ -228,30 +221,6 @@ def sweep(
 
 
 @lean
-def _closing(game: Game, mesh: Mesh, s: Scratch, doomed: bool) -> bool:
-    """Whether the span that ends now leaves the run in doubt. Starts the next, which is twice as long.
-
-    It does if a constraint peaks higher than in the span before, or recedes ever more slowly and so may turn round,
-    or if a state drifts: on the grid, where the sweeps may not have seen so slow a motion, or while the margin says
-    that the run is `doomed`. There a swing that dies away counts too, as it may hide a drift.
-    """
-    n, closing = len(game.scales), False
-    watched = doomed or find_corners(mesh, s.given, s.corners, s.weights)[1]
-    for i in range(len(s.best_after)):
-        high, low = s.trend[_HIGH, i], s.trend[_LOW, i]
-        rise, fall = high - s.trend[_EARLIER_HIGH, i], s.trend[_EARLIER_LOW, i] - low
-        if i >= n:
-            closing |= rise > _TOLERANCE + _SCATTER * min(high - low, -high)
-            closing |= _DRIFT + (high - low) / 2 < fall < STEADY * s.trend[_EARLIER_FALL, i]
-        elif watched and mesh.counts[i] > 1:
-            closing |= max(rise, fall) > _DRIFT * game.scales[i] + (high - low) / 20
-            closing |= high - low > FAINT * game.scales[i] and -(rise + fall) > (high - low) / 20
-        s.trend[_EARLIER_HIGH, i], s.trend[_EARLIER_LOW, i], s.trend[_EARLIER_FALL, i] = high, low, fall
-        s.trend[_HIGH, i] = s.trend[_LOW, i] = s.best_after[i]
-    return closing
-
-
-@lean
 def run(
     game: Game,
     mesh: Mesh,
@@ -267,18 +236,19 @@ def run(
     fates: Ints,
     peaks: Floats,
     inputs: Floats,
+    lasts: Floats,
 ) -> None:
     """Follow the input that is safest by V from each row of `starts`, on the true step map and constraints.
 
-    After `least_steps`, a run ends where `core` is at most `level`. It survives if a span leaves no doubt, over spans
-    that double up to 4 times `max_steps`. Fills in its fate, its highest constraint value and its first input.
+    After `least_steps`, a run ends where `core` is at most `level`, or where it rests to the last bit. Fills in its
+    fate, its highest constraint value, its first input, and its last state and input.
     """
     n = len(game.scales)
     for index in range(len(starts)):
         for i in range(n):
             s.given[i] = starts[index, i]
-        fate, peak, still, last_move, span_end = UNDECIDED, -np.inf, 0, np.inf, max_steps // 4
-        for step in range(4 * max_steps + 1):
+        fate, peak = UNDECIDED, -np.inf
+        for step in range(least_steps + max_steps + 1):
             if step >= least_steps:
                 size, inside = find_corners(mesh, s.given, s.corners, s.weights)
                 depth = 0.0
@@ -297,22 +267,15 @@ def run(
                     inputs[index, j] = s.best[j]
             if score >= _NOT_FINITE:
                 break
-            move = 0.0
+            resting = len(game.disturbances) == 1
             for i in range(n):
-                if mesh.counts[i] > 1:
-                    move = max(move, abs(s.best_after[i] - s.given[i]) / game.scales[i])
-                s.given[i] = s.best_after[i]
-            for i in range(n + game.rows):
-                value = s.best_after[i]
-                peak = max(peak, value) if i >= n else peak
-                s.trend[_HIGH, i] = max(s.trend[_HIGH, i], value) if step else value
-                s.trend[_LOW, i] = min(s.trend[_LOW, i], value) if step else value
-            closing = step == span_end and _closing(game, mesh, s, score > _DOOMED * game.floor)
-            # Barely moving is not enough: a run that leaves an unstable rest moves more at each step.
-            still, last_move = still + 1 if move <= min(_STILL, last_move) else 0, move
-            if peak > _TOLERANCE or still == _STEPS_STILL or (step == span_end >= max_steps and not closing):
-                fate = BROKE if peak > _TOLERANCE else AT_REST if still == _STEPS_STILL else SURVIVED
+                resting &= s.best_after[i] == s.given[i] or mesh.counts[i] == 1
+                s.given[i] = lasts[index, i] = s.best_after[i]
+            for row in range(game.rows):
+                peak = max(peak, s.best_after[n + row])
+            if peak > _TOLERANCE or resting or step == least_steps + max_steps:
+                fate = BROKE if peak > _TOLERANCE else AT_REST if resting else STILL_OPEN
                 break
-            if step == span_end:
-                span_end *= 2
+        for j in range(len(s.best)):
+            lasts[index, n + j] = s.best[j]
         fates[index], peaks[index] = fate, peak

@@ -9,7 +9,6 @@ import numpy as np
 from feasym.solvers.core.arrays import Floats, Ints, Mask
 from feasym.solvers.core.grid_function import GridFunction
 from feasym.solvers.core.model import Model
-from feasym.solvers.loop.trend import MINIMUM_STEPS
 from feasym.solvers.viability import kernels
 from feasym.solvers.viability.domain import cell_sizes, limit_table, padded_axes
 from feasym.solvers.viability.equilibria import safe_equilibria
@@ -25,6 +24,7 @@ from feasym.solvers.viability.grid_set import GridSet
 from feasym.solvers.viability.obstacles import thin_obstacles, widened
 
 _CELLS_TO_FLOOR = 4
+_FEWEST_STEPS = 1000  # in a run's budget, which is otherwise ten crossings of the grid
 _RESOLUTIONS = (0.005, 0.03, 0.1)  # of the floor: a smaller rise is ignored
 _LEAK = 1 / 8  # times floor²: interpolation errs by a cell squared, also where no sampled run shows it
 _MOST_SWEEPS = 600
@@ -49,7 +49,7 @@ def solve_margin(model: Model, counts: Ints, widening: int) -> GridSet:
     table = GridFunction(axes, widths * periodic, h)
     tried, gaps = input_counts(held, cell)
     crossing = counts.max() / max(float(np.median(cells_moved(held, held.next_state - held.x, cell))), 1e-9)
-    max_steps = 4 * int(np.clip(10 * crossing, MINIMUM_STEPS, 100 * MINIMUM_STEPS) / 4) if model.limits else 4
+    max_steps = 4 * int(np.clip(10 * crossing, _FEWEST_STEPS, 100 * _FEWEST_STEPS) / 4) if model.limits else 4
     start = GridSet(model.problem, table, table, table, -np.inf, floor / 200, floor, tried, 4 * gaps, max_steps, step)
 
     # Interpolation leaks a little of the lost side into every cell, and on a coarse grid that adds up until nothing
@@ -124,7 +124,7 @@ def margin_floor(model: Model, cell: Floats, counts: Ints) -> float:
 
 
 def _with_core(found: GridSet, model: Model, thin: Mask) -> GridSet:
-    """The widest core from whose rim the safest policy always comes back to it, or lasts, on the true plant."""
+    """The widest core from whose rim the safest policy always comes back to it, or to another invariant set, on the true plant."""
     found = replace(found, core=_worst_nearby(found.pessimistic))
     if found.step and thin.any():
         found.core.values[widened(thin, found.core.periods > 0, 1, 1)] = kernels.CLOSED
@@ -154,7 +154,7 @@ def _with_lost_level(found: GridSet, model: Model) -> GridSet:
         runs = found.settle(states[:, probes])
         if runs.safe.any():
             return replace(found, lost_level=2 * float(levels[probes[runs.safe][0]]))
-        undecided += int((runs.fates == kernels.UNDECIDED).sum())
+        undecided += int((runs.fates != kernels.BROKE).sum())
         if undecided >= _PROBES_AT_ONCE:  # such runs are long and show nothing, so the rest are taken to be safe
             return replace(found, lost_level=2 * float(levels[probes[-1]]))
     return replace(found, lost_level=least)
@@ -174,7 +174,7 @@ def _worst_nearby(table: GridFunction) -> GridFunction:
 
 def _returns(found: GridSet, starts: Floats, steps: int) -> bool:
     """A few runs go first, since those that fail can be long."""
-    parts, least_steps = np.split(starts, [32, 512], axis=1), steps * found.max_steps // MINIMUM_STEPS
+    parts, least_steps = np.split(starts, [32, 512], axis=1), steps * found.max_steps // _FEWEST_STEPS
     return starts.size > 0 and all(found.follow(part, True, least_steps).safe.all() for part in parts)
 
 

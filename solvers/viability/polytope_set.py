@@ -22,7 +22,6 @@ from feasym.solvers.viability.safe_set import SafeSet
 from feasym.symbolic.algebra import exact
 from feasym.symbolic.mpc import MPC
 from feasym.symbolic.problem import Problem
-from feasym.symbolic.rows import virtual_rows
 
 _PLAN_HORIZON = 60
 _STRETCH = 1e-3
@@ -41,6 +40,11 @@ class PolytopeSet(SafeSet):
     inner: Polytope
     outer: Polytope
     horizon: int = 0
+    polyhedral = True
+
+    @property
+    def polytopes(self) -> tuple[Polytope, Polytope]:
+        return self.inner, self.outer
 
     @classmethod
     def of(cls, model: Model, states: Floats | None) -> "PolytopeSet":
@@ -134,8 +138,7 @@ class PolytopeSet(SafeSet):
         origins, sizes = [*scales.centre, *scales.input_origin], [*scales.state, *scales.input]
         terms = zip(plant.x + plant.u, origins, sizes, strict=True)
         problem = self.problem.replace(cost=sum(((z - exact(o)) / exact(s)) ** 2 for z, o, s in terms), mpc=None)
-        mpc = MPC(self.horizon, terminal=terminal)
-        return LinearMPC(lowered(problem), virtual_rows(plant, problem.constraints, mpc))
+        return LinearMPC(lowered(problem), MPC(self.horizon, terminal=terminal))
 
 
 def _plans(mpc: LinearMPC, states: Floats) -> Action:

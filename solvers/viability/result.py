@@ -1,7 +1,7 @@
 """The largest EFR as a map."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -13,14 +13,13 @@ from feasym.solvers.core.grid import Grid
 from feasym.solvers.core.model import lowered
 from feasym.solvers.core.polytope import Polytope
 from feasym.solvers.core.tolerance import TOLERANCE
-from feasym.solvers.feasibility.result import FeasibilityMap, Label
+from feasym.solvers.feasibility.explain import Explanation, whole_state
+from feasym.solvers.feasibility.labelling import Label
+from feasym.solvers.feasibility.result import FeasibilityMap
 from feasym.solvers.loop.setup import Setup
 from feasym.solvers.viability.game import worst_limit
 from feasym.solvers.viability.safe_set import SafeSet
 from feasym.symbolic.errors import ModelError, shorten
-
-if TYPE_CHECKING:
-    from feasym.solvers.feasibility.explain import Explanation
 
 _CHUNK = 2**17
 _REASONS = {
@@ -51,12 +50,12 @@ class LargestEFR(FeasibilityMap):
             labels.reshape(-1)[start : start + _CHUNK] = _labels(safe_set, states)
 
         # A table is read by compiled code, which threads can share. A polytope's solvers hold state.
-        if hasattr(safe_set, "table") and labels.size > _CHUNK:
+        if safe_set.table is not None and labels.size > _CHUNK:
             on_threads(fill, range(0, labels.size, _CHUNK))
         else:
             list(map(fill, range(0, labels.size, _CHUNK)))
         violating = labels == Label.VIOLATING
-        proven = labels != Label.UNKNOWN if hasattr(safe_set, "inner") else violating
+        proven = labels != Label.UNKNOWN if safe_set.polyhedral else violating
         setup = Setup(safe_set.problem, safe_set, None, None, safe_set.problem.plant.nominal, goal or Goal())
         lost_at, never = violating.astype(np.int8) - 1, np.zeros(shape, bool)
         return cls(setup, True, grid, points, labels, labels == Label.ENDLESS, proven, lost_at, never)
@@ -69,12 +68,12 @@ class LargestEFR(FeasibilityMap):
     @property
     def polytope(self) -> Polytope | None:
         """The set itself, or an inner bound, as its `.exact` says. None if nonlinear, or with a target."""
-        return getattr(self.safe_set, "inner", None)
+        return self.safe_set.polytopes and self.safe_set.polytopes[0]
 
     @property
     def outer(self) -> Polytope | None:
         """A polytope beyond which every state is lost. None if nonlinear."""
-        return getattr(self.safe_set, "outer", None)
+        return self.safe_set.polytopes and self.safe_set.polytopes[1]
 
     @property
     def caption(self) -> str:
@@ -113,9 +112,7 @@ class LargestEFR(FeasibilityMap):
         inside = self.efr | (self.unknown & region.efr)
         return float((region.efr & inside).sum() / inside.sum()) if inside.any() else np.nan
 
-    def explain(self, state: Any) -> "Explanation":
-        from feasym.solvers.feasibility.explain import Explanation, whole_state
-
+    def explain(self, state: Any) -> Explanation:
         plant, model = self.problem.plant, lowered(self.problem)
         x = model.wrapped(whole_state(plant, self.at, state)[:, None])
         label = Label(_labels(self.safe_set, x)[0])
@@ -136,7 +133,7 @@ class LargestEFR(FeasibilityMap):
 
 
 def _labels(safe_set: SafeSet, states: Floats) -> Ints:
-    worst = worst_row if hasattr(safe_set, "inner") else worst_limit
+    worst = worst_row if safe_set.polyhedral else worst_limit
     violating = worst(lowered(safe_set.problem), states) > TOLERANCE
     verdicts = [Label.VIOLATING, Label.ENDLESS, Label.INFEASIBLE]
     return np.select([violating, *safe_set.decide(states)], verdicts, Label.UNKNOWN)

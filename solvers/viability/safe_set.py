@@ -1,27 +1,42 @@
 """What both kinds of largest EFR can do. States and inputs are columns."""
 
-from abc import ABC, abstractmethod
-from dataclasses import fields
-from typing import Any
+from abc import abstractmethod
+from collections.abc import Callable
+from typing import ClassVar
 
-from feasym.solvers.control.policies import Policy
+from feasym.solvers.control.controller import ControllerSource
+from feasym.solvers.control.policies import FunctionPolicy
 from feasym.solvers.core.arrays import Floats, Mask
 from feasym.solvers.core.model import Model
-from feasym.symbolic.problem import Problem
+from feasym.solvers.core.polytope import Polytope
+from feasym.solvers.core.solutions import PlainData
 
 MARGIN = 1e-6
 
 
-class PlainData:
-    """A dataclass that goes to another process without what it has cached, which holds addresses of machine code."""
+class SafeSet(PlainData, ControllerSource):
+    """As a controller, it gives the safest input."""
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in fields(self)}  # type: ignore[arg-type]
+    polyhedral: ClassVar[bool] = False
+    """Whether it is given by polytopes, whose labels are proven and whose solvers cannot be shared among threads."""
 
+    @property
+    def name(self) -> str:
+        return "the safest input"
 
-class SafeSet(PlainData, ABC):
-    problem: Problem
-    name = "the safest input"
+    @property
+    def polytopes(self) -> tuple[Polytope, Polytope] | None:
+        """An inner and an outer bound."""
+        return None
+
+    @property
+    def table(self) -> Callable[[Floats], Floats] | None:
+        """A margin that costs no run, and is never above `margin`."""
+        return None
+
+    def wary(self, states: Floats) -> Floats:
+        """A margin to aim by where the table proved too optimistic."""
+        return self.margin(states)
 
     @property
     def usual_margin(self) -> float:
@@ -52,8 +67,8 @@ class SafeSet(PlainData, ABC):
         """`safest` and `holds`, which a set may find together."""
         return self.safest(states), self.holds(states)
 
-    def as_controller(self, model: Model) -> Policy:
-        return Policy(self.safest)
+    def as_controller(self, model: Model) -> FunctionPolicy:
+        return FunctionPolicy(model, self)
 
     def __call__(self, states: Floats) -> Floats:
         return self.safest(states.T).T

@@ -138,12 +138,12 @@ def test_the_qp_agrees_with_daqp_on_slack_variables(seed):
     root, G, space = rng.normal(size=(size, size)), rng.normal(size=(size, rows)), qp_space(size, rows)
     H, soft = root @ root.T + 0.1 * np.eye(size), rng.random(rows) < 0.5
     space.triangle[:], space.q[:], space.g[:] = H, 3 * rng.normal(size=size), rng.normal(size=rows) - 0.5
-    space.low[:], space.high[:], space.price[:] = -1, 0.7, np.where(soft, rng.uniform(0.1, 3, rows), np.inf)
+    space.low[:], space.high[:], space.penalty[:] = -1, 0.7, np.where(soft, rng.uniform(0.1, 3, rows), np.inf)
     d, slack = ca.SX.sym("d", size), ca.SX.sym("slack", rows)
     cost = (
         ca.bilin(H, d, d) / 2
         + ca.dot(space.q, d)
-        + ca.dot(np.where(soft, space.price, 0), slack)
+        + ca.dot(np.where(soft, space.penalty, 0), slack)
         + 1e-6 * ca.sumsqr(slack)
     )
     peer = ca.qpsol(

@@ -75,6 +75,23 @@ class Forecast:
         leaps = 0.0 if self.growing.any() else np.floor(np.clip(steps - 1, 0.0, _LONGEST_LEAP))
         return np.where(np.isinf(steps), np.inf, leaps)
 
+    def highest(self, xi: Floats, sectors: int) -> Floats:
+        """The most that each row ever reaches, as (row, sector, state), in each sector of the slowest swing's phase."""
+        reach, escapes = self._modes(xi)
+        most = self.level @ xi + reach
+        for rate in self.rates:
+            most[rate @ xi > self.noise * np.abs(rate).sum(1, keepdims=True) * np.abs(xi).max(0)] = np.inf
+        most[:, escapes] = np.inf
+        swings = np.flatnonzero((self.values.imag > 0) & ~self.growing)
+        if sectors == 1 or self.defective or not len(swings):
+            return most[:, None]
+        mode = swings[np.abs(self.values[swings]).argmax()]
+        middles = np.angle(self.gains[:, mode, None] * np.exp(2j * np.pi * np.arange(sectors) / sectors))
+        shares = np.cos(np.maximum(np.abs(middles) - np.pi / sectors, 0.0))
+        shares = np.maximum(shares, -1.0 if np.abs(self.values[mode]) >= 1 - self.noise else 0.0)
+        swing = 2 * np.outer(np.abs(self.gains[:, mode]), np.abs(self.amplitudes[mode] @ xi))
+        return most[:, None] + swing[:, None] * (shares - 1)[:, :, None]
+
     def advance(self, xi: Floats, steps: Floats) -> Floats:
         """Each state after its own number of steps."""
         moved, ways = np.zeros_like(xi), np.ones_like(steps)

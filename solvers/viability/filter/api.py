@@ -1,15 +1,20 @@
 """The input nearest to a controller's that keeps the next state in a safe set."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from feasym.solvers.control.controller import Action, Controller, Memory, Status
+from feasym.solvers.control.controller import Action, Controller, ControllerSource, Entered, Memory, Override, Status
+from feasym.solvers.control.policies import Policy
 from feasym.solvers.core.arrays import Floats, Mask, as_states, describe
 from feasym.solvers.core.model import Model, lowered
+from feasym.solvers.core.polytope import Polytope
+from feasym.solvers.core.solutions import PlainData
+from feasym.solvers.feasibility.result import FeasibilityMap
 from feasym.solvers.loop.setup import Setup
 from feasym.solvers.viability.filter.barrier import Barrier
 from feasym.solvers.viability.filter.guard import Guard
@@ -17,7 +22,6 @@ from feasym.solvers.viability.filter.program_guard import ProgramGuard
 from feasym.solvers.viability.filter.search_guard import SearchGuard
 from feasym.solvers.viability.polytope_set import PolytopeSet
 from feasym.solvers.viability.result import LargestEFR
-from feasym.solvers.viability.safe_set import PlainData
 from feasym.symbolic.algebra import symbols_in
 from feasym.symbolic.errors import ModelError, SolverError, choice, located, shorten
 from feasym.symbolic.problem import Problem, require_problem
@@ -34,7 +38,7 @@ class Filtered(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class SafetyFilter(PlainData):
+class SafetyFilter(PlainData, ControllerSource):
     """A controller that passes on the input of `nominal` wherever the next state is inside `safe_set` by `margin`.
 
     `safe_set` is a `PolytopeSet`, a `GridSet` or a `Barrier`. `outside` is "raise" or "safest".
@@ -73,11 +77,14 @@ class SafetyFilter(PlainData):
         self._require(columns, found, inputs)
         return inputs.T.reshape(*states.shape[:-1], len(inputs))
 
+    @property
+    def calls_python(self) -> bool:
+        return self._nominal.calls_python
+
     def as_controller(self, model: Model) -> Controller:
-        if not self.problem.plant.signals:
-            return _Filtering(self, self._controller)
-        self.require_held(model.plant.signals, model.values[len(model.plant.parameters) :, None])
-        return _Filtering(self, self._nominal.close({}).controller)
+        if signals := self.problem.plant.signals:
+            self.require_held(model.plant.signals, model.values[len(model.plant.parameters) :, None])
+        return _Filtering(self._nominal.close({} if signals else None).controller, self)
 
     def require_held(self, signals: tuple[Variable, ...], courses: Floats) -> None:
         """Refuse signals, one a row, that leave the values at which the set is safe."""
@@ -117,7 +124,11 @@ class SafetyFilter(PlainData):
     def _held(self) -> dict[str, float]:
         """The values of the signals that the set depends on."""
         plant, limits = self.safe_set.problem.plant, lowered(self.safe_set.problem).limits
-        rows = (*plant.f, *(limit.h for limit in limits), *getattr(self.safe_set, "functions", ()))
+        rows = (
+            *plant.f,
+            *(limit.h for limit in limits),
+            *(self.safe_set.functions if isinstance(self.safe_set, Barrier) else ()),
+        )
         used = symbols_in(*map(plant.expand, rows))
         return {signal.name: float(plant.values[signal.symbol]) for signal in plant.signals if signal.symbol in used}
 
@@ -148,18 +159,31 @@ class SafetyFilter(PlainData):
             )
 
 
-class _Filtering:
+class _Filtering(Override):
     """The filter as maps and simulations run it. Where it would raise, it has no solution."""
 
-    def __init__(self, safety: SafetyFilter, inner: Controller) -> None:
-        self.safety, self.inner, self.memoryless = safety, inner, inner.memoryless
+    def __init__(self, inner: Controller, safety: SafetyFilter) -> None:
+        super().__init__(inner, safety)
+        self.safety = replace(safety, safe_set=copy(safety.safe_set))  # with solvers of its own
 
-    def start(self, count: int) -> Memory:
-        return self.inner.start(count)
+    @property
+    def solves_each_state(self) -> bool:
+        return self.inner.solves_each_state or not _has_rows(self.safety.safe_set)
 
     def preview(self, ahead: Callable[[int], Floats]) -> None:
         self.safety.require_held(self.safety.problem.plant.signals, ahead(2))
-        getattr(self.inner, "preview", lambda _: None)(ahead)
+        self.inner.preview(ahead)
+
+    def keeps(self, states: Floats) -> Entered | None:
+        """A polytope is invariant, so the filter holds any controller that always gives an input."""
+        safe_set = self.safety.safe_set
+        if not (
+            isinstance(safe_set, PolytopeSet)
+            and isinstance(self.inner, Policy)
+            and self.model.problem == self.safety.problem
+        ):
+            return None
+        return Entered(safe_set.inner.excess(states) <= 0, True, lambda _: "the filter's invariant polytope")
 
     def act(self, states: Floats, memory: Memory) -> Action:
         action = self.inner.act(states, memory)
@@ -196,7 +220,7 @@ def safety_filter(
         outside = choice(outside, ("raise", "safest"))
     if isinstance(safe_set, LargestEFR):
         chosen: Any = _checked_set(problem, safe_set, rate)
-    elif hasattr(safe_set, "labels") or hasattr(safe_set, "A"):
+    elif isinstance(safe_set, FeasibilityMap | Polytope):
         raise ModelError("safe_set: only a largest EFR is known to be invariant; give largest_efr(problem).")
     else:
         chosen = Barrier.of(problem, safe_set, rate)

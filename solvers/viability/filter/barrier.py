@@ -10,8 +10,9 @@ import sympy as sp
 
 from feasym.solvers.core.arrays import Floats, Mask
 from feasym.solvers.core.model import Kernel, lowered
+from feasym.solvers.core.solutions import PlainData
 from feasym.solvers.viability.game import disturbance_samples, worst_limit
-from feasym.solvers.viability.safe_set import MARGIN, PlainData
+from feasym.solvers.viability.safe_set import MARGIN
 from feasym.symbolic.algebra import symbols_in
 from feasym.symbolic.errors import ModelError, located
 from feasym.symbolic.expressions import Constraint, adopt

@@ -26,8 +26,7 @@ class SearchGuard:
     def __init__(self, safe_set: SafeSet, margin: float) -> None:
         self.safe_set, self.margin, self.model = safe_set, margin, lowered(safe_set.problem)
         self.program, self.disturbances = InputProgram(self.model), disturbance_samples(self.model)
-        self.table: Measure | None = getattr(safe_set, "table", None) if margin else None
-        self.wary: Measure = getattr(safe_set, "wary", safe_set.margin)
+        self.table: Measure | None = safe_set.table if margin else None
         m = len(self.model.bounds)
         self.tried = input_samples(self.model, np.full(m, 9 if m == 1 else 3 if m < 4 else 2))
 
@@ -55,7 +54,9 @@ class SearchGuard:
             safest, found[left] = self.safe_set.rescue(x)
             better = self._improve(measure, x, goal, safest, ~anchored[left] & self._clear(measure, x, safest))
             if self.table is not None:
-                better |= self._improve(self.wary, x, goal, safest, ~better & self._clear(self.wary, x, safest))
+                better |= self._improve(
+                    self.safe_set.wary, x, goal, safest, ~better & self._clear(self.safe_set.wary, x, safest)
+                )
             inputs[:, left], found[left[better]] = safest, True
         return inputs, found
 

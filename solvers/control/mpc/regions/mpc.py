@@ -1,32 +1,35 @@
 """The linear MPC as a controller on batches."""
 
+from functools import cached_property
+
 import numpy as np
 
-from feasym.solvers.control.controller import Action, Memory, Obstacle, Outlook
-from feasym.solvers.control.mpc.regions.critical import NOWHERE, CriticalRegions, with_slack
+from feasym.solvers.control.controller import Action, AffineLaw, Controller, Entered, Memory, Obstacle, Status
+from feasym.solvers.control.mpc.regions.critical import NOWHERE, CriticalRegions
 from feasym.solvers.control.mpc.regions.program import condense
+from feasym.solvers.control.mpc.regions.solve import Solver
 from feasym.solvers.core.arrays import Floats, Ints
 from feasym.solvers.core.model import Model
 from feasym.solvers.core.tolerance import TOLERANCE
-from feasym.solvers.loop.invariant.modes import Forecast
-from feasym.symbolic.rows import VirtualRows
-
-_FORECAST_ENTRIES = 65_536
+from feasym.symbolic.mpc import MPC
+from feasym.symbolic.rows import VirtualRows, virtual_rows
 
 
-class LinearMPC:
-    """Its memory is each run's place among the critical regions, now and a step ago."""
+class LinearMPC(Controller):
+    """Its memory is each run's place among the critical regions, now and a step ago.
 
-    memoryless = True
+    invariant: the terminal set was computed to be control invariant.
+    """
 
-    def __init__(self, model: Model, virtual: VirtualRows) -> None:
-        self.model, self.virtual = model, virtual
-        self.program = condense(model, virtual)
+    def __init__(self, model: Model, mpc: MPC, invariant: bool = False) -> None:
+        super().__init__(model, mpc, invariant)
+        self.mpc, self.invariant = mpc, invariant
+        self.program = condense(model, self.virtual)
         self.critical = CriticalRegions(self.program)
-        self.forecasts: dict[int, Forecast | None] = {}
-        self.real_rows = None
-        if model.plant.degree(*(limit.h for limit in model.limits)) <= 1:
-            self.real_rows = model.affine(model.h) / model.limit_scales[:, None]
+
+    @cached_property
+    def virtual(self) -> VirtualRows:
+        return virtual_rows(self.model.plant, self.model.problem.constraints, self.mpc)
 
     def start(self, count: int) -> Memory:
         return np.full((2, count), NOWHERE)
@@ -37,13 +40,11 @@ class LinearMPC:
             return Action(self.program.inputs(answers.inputs), answers.status, np.array([answers.place, memory[0]]))
 
     def plan(self, state: Floats, memory: Memory) -> Floats:
-        """The inputs (step, input) that `act` found at this state, given the memory that it returned."""
         xi, place = self.program.scaled(state[:, None]), memory[0, 0]
         z = self.critical.solver.solve(xi).z if place < 0 else self.critical.regions[place].law @ xi
         return self.program.inputs((self.program.plan @ np.vstack([z, xi]))[:, :, 0].T).T
 
     def obstacle(self, state: Floats) -> Obstacle | None:
-        """The first row, in the order of time, that no plan meets along with the rows before it."""
         from scipy.optimize import linprog  # slow to import, and no map needs it
 
         program, xi = self.program, self.program.scaled(state[:, None])[:, 0]
@@ -64,40 +65,45 @@ class LinearMPC:
                 return Obstacle(self.virtual.limits[row.limit], row.step, excess, barrier=row.decay > 0)
         return None
 
-    def foresee(self, states: Floats, memory: Memory) -> Outlook:
-        """The outlook of the runs that have stayed in one region, where the loop is affine."""
-        count, place = states.shape[1], memory[0]
-        steps, known, after = np.zeros(count), np.zeros(count, bool), states.copy()
-        if not self.model.limits and not self.virtual.rows:  # nothing can fail
-            return Outlook(np.arange(count), place, steps + np.inf, after)
-        staying = np.flatnonzero((place >= 0) & ((place == memory[1]) | (memory[1] < NOWHERE)))
-        for index in np.flatnonzero(np.bincount(place[staying])).tolist():
-            if (forecast := self._forecast(index)) is None:
-                continue
-            group, block = staying[place[staying] == index], max(256, _FORECAST_ENTRIES // (1 + len(forecast.level)))
-            known[group] = True
-            for start in range(0, len(group), block):
-                self._forecast_runs(forecast, group[start : start + block], after, steps)
-        runs = np.flatnonzero(known)
-        return Outlook(runs, place[runs], steps[runs], after.take(runs, 1))
+    def pieces(self, memory: Memory) -> Ints:
+        return np.where((memory[0] == memory[1]) | (memory[1] < NOWHERE), memory[0], NOWHERE)
 
-    def _forecast_runs(self, forecast: Forecast, runs: Ints, states: Floats, steps: Floats) -> None:
-        with np.errstate(over="ignore", invalid="ignore"):
-            xi = self.program.scaled(states.take(runs, 1))
-            lasting = forecast.safe_steps(xi)
-        leaps = np.isfinite(lasting) & (lasting > 1)
-        steps[runs] = np.where(leaps | np.isinf(lasting), lasting, 0.0)
-        if leaps.any():
-            states[:, runs[leaps]] = self.program.states(forecast.advance(xi[:, leaps], lasting[leaps]))
+    def piece(self, index: int) -> AffineLaw:
+        region = self.critical.regions[index]
+        return AffineLaw(region.gain, np.vstack([region.rows, self.critical.conditions]))
 
-    def _forecast(self, index: int) -> Forecast | None:
-        if index not in self.forecasts and self.real_rows is not None:
-            region, identity = self.critical.regions[index], np.eye(self.program.W.shape[1])
-            real = self.real_rows @ np.vstack([identity[:-1], region.gain, identity[-1:]])
-            rows = np.vstack([region.rows, self.critical.conditions, with_slack(real, TOLERANCE)])
-            loop = self.program.transition @ np.vstack([region.law, identity])
-            try:
-                self.forecasts[index] = Forecast(loop, rows, self.program.scales.noise)
-            except np.linalg.LinAlgError:
-                self.forecasts[index] = None
-        return self.forecasts.get(index)
+    def keeps(self, states: Floats) -> Entered | None:
+        if not self._recursively_feasible:
+            return None
+        name = "the MPC's IFR, from which a plan that is shifted by a step is feasible again"
+        return Entered(np.ones(states.shape[1], bool), True, lambda _: name)
+
+    @cached_property
+    def _recursively_feasible(self) -> bool:
+        """Whether the rows are the real constraints at every step, and the terminal set is control invariant.
+
+        It is convex, so it is invariant if each vertex and ray has a plan of one step that ends in it.
+        """
+        model, virtual = self.model, self.virtual
+        if not (model.limits or virtual.rows):
+            return True
+        hard = {(row.limit, row.step) for row in virtual.rows if row.weight is None}
+        every = all(
+            (i, k + (not limit.has_input)) in hard
+            for i, limit in enumerate(model.limits)
+            for k in range(virtual.horizon)
+        )
+        if not (self.mpc.terminal and every and self.mpc.constraints is None) or model.periodic:
+            return False
+        if self.invariant:
+            return True
+        from feasym.solvers.core.polyhedra import Shape  # slow to import
+
+        on_state = model.affine(model.lower_limits(limit for limit in virtual.limits if not limit.has_input))
+        generators = Shape.of(on_state[:, [*range(len(model.window)), -1]]).generators
+        if generators is None or not len(generators):
+            return False
+        shortest = virtual_rows(model.plant, model.problem.constraints, self.mpc.replace(horizon=1, steps=None))
+        program = condense(model, shortest)
+        solved = Solver(program).solve(generators.T).status == Status.SOLVED
+        return bool(solved.all() and (program.conditions @ generators.T <= TOLERANCE / 100).all())

@@ -8,15 +8,15 @@ import numpy as np
 
 from feasym.codegen.standalone import Standalone
 from feasym.solvers.control import controller
-from feasym.solvers.control.controller import Action, Memory, Obstacle, Status
+from feasym.solvers.control.controller import Action, Controller, Memory, Obstacle, Status
 from feasym.solvers.control.mpc.sqp.program import LIMITS, Program, compile_program
 from feasym.solvers.control.mpc.sqp.space import FREE, qp_space, workspace
 from feasym.solvers.core import tolerance
-from feasym.solvers.core.arrays import Floats, Ints, Mask
+from feasym.solvers.core.arrays import Floats, Ints
 from feasym.solvers.core.model import Model
 from feasym.solvers.core.tolerance import TOLERANCE
-from feasym.symbolic.algebra import symbols_in
-from feasym.symbolic.rows import VirtualRows
+from feasym.symbolic.mpc import MPC
+from feasym.symbolic.rows import VirtualRows, virtual_rows
 
 _STATES_A_CALL = 256  # compiled code does not see Ctrl-C
 _SOLVE_BATCH = Standalone(
@@ -25,26 +25,26 @@ _SOLVE_BATCH = Standalone(
 )
 
 
-class NonlinearMPC:
+class NonlinearMPC(Controller):
     """Its memory is each run's last scaled plan, and whether it has one. A run's inputs depend on that run alone."""
 
     memoryless = False
     solves_each_state = True
 
-    def __init__(self, model: Model, virtual: VirtualRows) -> None:
-        self.model, self.virtual, self.bounds = model, virtual, model.bounds
-        self.compiled = compile_program(model, virtual)
+    def __init__(self, model: Model, mpc: MPC, tuned: tuple[Floats, Floats] | None = None) -> None:
+        super().__init__(model, mpc)
+        self.mpc, self.bounds, virtual = mpc, model.bounds, virtual_rows(model.plant, model.problem.constraints, mpc)
+        self._virtual, self.compiled = virtual, compile_program(model, virtual)
         self.program = program = self.compiled.program
         self.work = workspace(program, LIMITS + len(virtual.limits))
-        # Whether a run that keeps the constraints keeps every row of every prediction too.
-        turning = {state.symbol for state in model.plant.states if state.periodic}
-        self.rows_are_real = (
-            virtual.limits == model.limits
-            and not program.row_decay.any()
-            and not turning & symbols_in(*(limit.h for limit in model.limits))
-        )
         self.qp = qp_space(len(program.low), len(virtual.rows))
         self.solve_batch = _SOLVE_BATCH.bind(program, self.work, self.qp)
+        if tuned:
+            self.retune(*tuned)
+
+    @property
+    def virtual(self) -> VirtualRows:
+        return self._virtual
 
     def start(self, count: int) -> Memory:
         return np.zeros((len(self.program.low) + 1, count))
@@ -53,34 +53,34 @@ class NonlinearMPC:
         status, plans = self._solve(self.program, states, memory, optimal=True)
         return Action(self._inputs(plans[:, : len(self.model.bounds)]).T, status, plans.T)
 
-    def coasting(self, memory: Memory) -> tuple[Floats, Mask]:
-        """Each run's input, and whether it is the cheapest at every step and state, and kept while the rows hold."""
+    def input_bounds(self, low: Floats, high: Floats, memory: Memory) -> tuple[Floats, Floats]:
+        """A plan that is one input throughout, and is the cheapest at every state, is kept."""
         plans = memory[:-1].reshape(self.virtual.horizon, -1, memory.shape[1])
-        steady = (memory[-1] == FREE) & (plans == plans[0]).all((0, 1)) & self.rows_are_real
-        return self._inputs(plans[0].T).T, steady
+        held = np.where((memory[-1] == FREE) & (plans == plans[0]).all((0, 1)), self._inputs(plans[0].T).T, np.nan)
+        return held, held
 
     def preview(self, ahead: Callable[[int], Floats]) -> None:
         self.program.signals[:] = ahead(len(self.program.signals)).T
 
-    def retune(self, parameters: Floats, bounds: Floats) -> None:
-        """Take other values of the parameters, and other bounds. The scales and the sampling stay."""
+    def retune(self, parameters: Floats, bounds: Floats) -> bool:
+        """The scales and the sampling stay."""
+        self.arguments = self.model, self.mpc, (parameters, bounds)
         scales, first = self.model.scales, len(self.model.nominal)
         self.program.constants[first : first + len(parameters)], self.bounds = parameters, bounds
         self.program.low[:], self.program.high[:] = np.tile(
             (bounds.T - scales.input_origin) / scales.input, self.virtual.horizon
         )
         np.clip(self.program.guesses, self.program.low, self.program.high, out=self.program.guesses)
+        return True
 
-    def decide(self, states: Floats) -> Ints:
-        """The status that `act` gives from a cold start, without the work of making the plan optimal."""
+    def first_status(self, states: Floats) -> Ints:
+        """Without the work of making the plan optimal."""
         return self._solve(self.program, states, self.start(states.shape[1]), optimal=False)[0]
 
     def plan(self, state: Floats, memory: Memory) -> Floats:
-        """The inputs (step, input) that `act` found, given the memory that it returned."""
         return self._inputs(memory[:-1, 0].reshape(self.virtual.horizon, -1))
 
     def obstacle(self, state: Floats) -> Obstacle | None:
-        """The first row, in the order of time, that the search cannot meet along with the rows before it."""
         rows, x = self.virtual.rows, state[:, None]
 
         def fails(last: int) -> bool:
