@@ -10,12 +10,12 @@ import sympy as sp
 
 from feasym.symbolic.algebra import exact, normalise, rewrite, static, substitute, symbols_in, tables_in
 from feasym.symbolic.errors import ModelError, choice, located, shorten
+from feasym.symbolic.mpc_options import FORMS
 from feasym.symbolic.parsing import Scope, parse
 from feasym.symbolic.polygons import outside
 from feasym.symbolic.printing import require_printable, to_text, to_value
 
 Expression = sp.Expr | float | str
-FORMS = ("pointwise", "barrier", "soft")
 _MOST_ROWS = 4096  # that one inequality is split into
 
 

@@ -3,14 +3,16 @@
 import numbers
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import KW_ONLY, dataclass, fields, replace
+from dataclasses import dataclass, fields, replace
+from functools import partial
 from typing import Any
 
 import sympy as sp
 
 from feasym.symbolic.algebra import normalise, static, symbols_in, tables_in
 from feasym.symbolic.errors import ModelError, choice, located, shorten, whole_number
-from feasym.symbolic.expressions import FORMS, Constraint, Expression, expression
+from feasym.symbolic.expressions import Constraint, Expression, expression
+from feasym.symbolic.mpc_options import OPTIONS, MPCOptions
 from feasym.symbolic.parsing import Scope
 from feasym.symbolic.plant import Plant
 from feasym.symbolic.printing import to_value
@@ -18,11 +20,10 @@ from feasym.symbolic.printing import to_value
 MAX_HORIZON = 1000
 MAX_BETWEEN = 63
 INVARIANT = ("invariant",)
-_NUMBERS = ("horizon", "steps", "rate", "weight", "between")
 
 
 @dataclass(frozen=True, repr=False)
-class MPC:
+class MPC(MPCOptions):
     """Minimise the cost over `horizon` steps under constraints in virtual time, and apply the first input.
 
     form: "pointwise" is h(x_i) <= 0, "barrier" is h(x_(i+1)) <= (1 - rate) h(x_i), and "soft" prices each
@@ -34,21 +35,12 @@ class MPC:
     between: how many evenly spaced instants inside each step are constrained too.
     """
 
-    horizon: Any
-    _: KW_ONLY
-    form: Any = None
-    steps: Any = None
-    rate: Any = None
-    rows: str = "each"
-    constraints: Any = None
-    weight: Any = None
-    terminal: Any = ()
-    between: Any = 0
-
     def __post_init__(self) -> None:
         implied = "barrier" if self.rate is not None else "soft" if self.weight is not None else "pointwise"
-        self._convert("form", lambda form: choice(form or implied, FORMS))
-        self._convert("rows", lambda rows: choice(rows, ("each", "last")))
+        self._convert("form", lambda form: form or implied)
+        for key, option in OPTIONS.items():
+            if option.choices and getattr(self, key) != getattr(MPCOptions, key):
+                self._convert(key, partial(choice, options=option.choices))
         self._convert("constraints", lambda given: None if given is None else _texts(given))
         self._convert("terminal", _terminal)
         self._convert("horizon", lambda value: _number(value, lambda n: whole_number(n, 1, MAX_HORIZON)))
@@ -88,8 +80,8 @@ class MPC:
     def bound(self, plant: Plant) -> "MPC":
         """A copy in which the expressions of parameters are numbers."""
         values: dict[str, Any] = {}
-        for key in _NUMBERS:
-            if isinstance(getattr(self, key), str):
+        for key, option in OPTIONS.items():
+            if option.is_number and isinstance(getattr(self, key), str):
                 with located(f"[mpc] {key}"):
                     values[key] = plant.number(getattr(self, key))
         return replace(self, **values)

@@ -4,11 +4,11 @@ import json
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar
 
-from pydantic import BaseModel, ConfigDict, Field, GetJsonSchemaHandler, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, GetJsonSchemaHandler, ValidationError, create_model, model_validator
 from pydantic.json_schema import GenerateJsonSchema
 
 from feasym.symbolic.errors import ModelError, shorten, suggestion
-from feasym.symbolic.expressions import FORMS
+from feasym.symbolic.mpc_options import FORMS, OPTIONS, Option
 from feasym.symbolic.problem import SATURATIONS
 from feasym.symbolic.timing import KINDS, METHODS
 
@@ -105,16 +105,12 @@ class BasesTable(Table):
     actor: Value | list[Value] = _key("The policy's features: expressions, or the monomials' degree.")
 
 
-class MPCTable(Table):
-    horizon: Value = Field(description="How many steps are predicted.")
-    form: str = _key("How the constraints are imposed; pointwise by default.", FORMS)
-    steps: Value = _key("How many predicted steps are constrained; the horizon by default.")
-    rate: Value = _key("The barrier's rate, above 0 and at most 1.")
-    rows: str = _key("A barrier row at each step (the default), or only at the last.", ("each", "last"))
-    constraints: str | list[str] = _key("What the MPC imposes in place of [constraints].")
-    weight: Value = _key("The price of a unit of soft violation.")
-    terminal: str | list[str] = _key('Relations on the last predicted state, or "invariant" to have a set computed.')
-    between: Value = _key("How many instants inside each step are constrained too.")
+def _mpc_key(option: Option) -> Any:
+    kind = Value if option.is_number else str | list[str] if option.repeats else str
+    return kind, Field(description=option.description) if option.required else _key(option.description, option.choices)
+
+
+MPCTable: Any = create_model("MPCTable", __base__=Table, **{key: _mpc_key(option) for key, option in OPTIONS.items()})
 
 
 class TriggerTable(Table):

@@ -1,7 +1,9 @@
 """The options that commands share, and how their text is read."""
 
+import inspect
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import wraps
 from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -10,6 +12,7 @@ import typer
 
 from feasym._cli.completion import model_names
 from feasym.symbolic.errors import ModelError, choice, located, shorten
+from feasym.symbolic.mpc_options import OPTIONS
 
 if TYPE_CHECKING:
     from feasym.symbolic.mpc import MPC
@@ -36,15 +39,6 @@ Explain = Annotated[list[str] | None, text_option("X1,X2,...", "Say why this sta
 GridCounts = Annotated[str | None, text_option("N[,N...]", "Nodes for each free state.  [default: 101]", "--grid")]
 At = Annotated[list[str] | None, text_option("STATE=VALUE", "Fix a state, for a slice, or set a signal.", "--at")]
 
-Horizon = Annotated[str | None, text_option("N", "The MPC's horizon.")]
-Form = Annotated[str | None, text_option("pointwise|barrier|soft", "The form of the MPC's constraints.")]
-Steps = Annotated[str | None, text_option("N", "How many predicted steps are constrained.")]
-Rate = Annotated[str | None, text_option("NUMBER", "The barrier's rate, above 0 and at most 1.")]
-Rows = Annotated[str | None, text_option("each|last", "A barrier row at each step, or only the last.")]
-Weight = Annotated[str | None, text_option("NUMBER", "The price of a unit of soft violation.")]
-Terminal = Annotated[list[str] | None, text_option("RELATION", "A constraint on the last predicted state.")]
-Constraints = Annotated[list[str] | None, text_option("RELATION", "What the MPC imposes in place of the constraints.")]
-Between = Annotated[str | None, text_option("N", "Constrain this many instants inside each step too.")]
 Target = Annotated[list[str] | None, text_option("RELATION", "Map where this set is reached safely.")]
 Duration = Annotated[str | None, text_option("TIME", "Map what is safe for this long, or reaches the target in time.")]
 Policy = Annotated[list[str] | None, text_option("EXPRESSION", "A feedback law in place of the MPC, one an input.")]
@@ -55,6 +49,33 @@ TruePlant = Annotated[
 Disturbance = Annotated[list[str] | None, text_option("nominal|NAME=VALUE", "The disturbance that acts.")]
 
 DEFAULT_OUT = Path("results")
+
+
+def flag(key: str) -> str:
+    return f"--{key.replace('_', '-')}"
+
+
+def mpc_option(key: str) -> Any:
+    option = OPTIONS[key]
+    return text_option("|".join(option.choices) or str(option.takes), option.help)
+
+
+def with_mpc_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Typer sees each option of an MPC in place of the keyword `mpc`, which receives those that were given."""
+
+    @wraps(command)
+    def run(**given: Any) -> None:
+        command(mpc={key: value for key in OPTIONS if (value := given.pop(key)) is not None}, **given)
+
+    parameters = list(inspect.signature(command).parameters.values())
+    place = [parameter.name for parameter in parameters].index("mpc")
+    kinds: dict[str, Any] = {key: list[str] if option.repeats else str for key, option in OPTIONS.items()}
+    parameters[place : place + 1] = [
+        parameters[place].replace(name=key, default=None, annotation=Annotated[kind | None, mpc_option(key)])
+        for key, kind in kinds.items()
+    ]
+    vars(run)["__signature__"] = inspect.Signature(parameters)
+    return run
 
 
 def items(text: str) -> list[str]:
@@ -116,14 +137,14 @@ def picture_format(text: str) -> str:
         return choice(text.lstrip("."), ("png", "svg", "pdf"))
 
 
-def mpc_with(problem: "Problem", **given: Any) -> "MPC":
+def mpc_with(problem: "Problem", **changes: Any) -> "MPC":
     """The model's MPC with the keys that the command line gives."""
     from feasym.symbolic.mpc import MPC
 
-    changes = {key: value for key, value in given.items() if value is not None}
-    for key in changes.keys() & {"horizon", "steps", "rate", "weight", "between"}:
-        with located(f"--{key}"):
-            changes[key] = problem.plant.number(changes[key])
+    for key in changes:
+        if OPTIONS[key].is_number:
+            with located(flag(key)):
+                changes[key] = problem.plant.number(changes[key])
     if problem.mpc is None and "horizon" not in changes:
         raise ModelError("[mpc]: the model has none; add the table with a horizon, or give --horizon or --policy.")
     return problem.mpc.replace(**changes) if problem.mpc else MPC(**changes)
@@ -132,8 +153,8 @@ def mpc_with(problem: "Problem", **given: Any) -> "MPC":
 def controller_with(problem: "Problem", policy: list[str] | None, fallback: list[str] | None, **keys: Any) -> Any:
     from feasym.solvers.loop.running_controller import controller
 
-    if policy and (clash := [key for key, value in keys.items() if value is not None]):
-        raise ModelError(f"--{clash[0]} sets the MPC, which --policy replaces; leave one of the two out.")
+    if policy and keys:
+        raise ModelError(f"{flag(next(iter(keys)))} sets the MPC, which --policy replaces; leave one of the two out.")
     chosen: Any = policy or (mpc_with(problem, **keys) if problem.plant.inputs else None)
     return controller(problem, chosen, fallback) if fallback else chosen
 

@@ -16,7 +16,7 @@ def command(
     lyapunov: Annotated[str | None, o.text_option("EXPRESSION", "Prove a level set of this function.")] = None,
     barrier: Annotated[list[str] | None, o.text_option("RELATION", "Prove or refute this barrier.")] = None,
     policy: Annotated[list[str] | None, o.text_option("EXPRESSION", "The feedback law, one an input.")] = None,
-    rate: o.Rate = None,
+    rate: Annotated[str | None, o.mpc_option("rate")] = None,
     budget: Annotated[str | None, o.text_option("N", "Boxes for a search.  [default: 1e6]")] = None,
     settings: o.Settings = None,
     out: o.Out = o.DEFAULT_OUT,

@@ -16,20 +16,14 @@ Target = Annotated[
 ]
 
 
+@o.with_mpc_options
 def command(
     model: o.Model,
     what: What = "model",
     target: Target = None,
     settings: o.Settings = None,
-    horizon: o.Horizon = None,
-    form: o.Form = None,
-    steps: o.Steps = None,
-    rate: o.Rate = None,
-    rows: o.Rows = None,
-    weight: o.Weight = None,
-    terminal: o.Terminal = None,
-    constraints: o.Constraints = None,
-    between: o.Between = None,
+    *,
+    mpc: dict[str, Any],
     resolution: o.Resolution = None,
     out: o.Out = o.DEFAULT_OUT,
     as_json: o.Json = False,
@@ -42,17 +36,15 @@ def command(
     targets = {"model": ("numpy", "casadi", "c"), "mpc": ("casadi", "c")}.get(what, ("c",))
     with located("--target"):
         target = choice(target or targets[0], targets)
-    keys: dict[str, Any] = {"horizon": horizon, "form": form, "steps": steps, "rate": rate, "rows": rows}
-    keys |= {"weight": weight, "terminal": terminal, "constraints": constraints, "between": between}
-    if what != "mpc" and (given := [key for key, value in keys.items() if value is not None]):
-        raise ModelError(f"--{given[0]} sets the MPC; add --what mpc, or leave it out.")
+    if what != "mpc" and mpc:
+        raise ModelError(f"{o.flag(next(iter(mpc)))} sets the MPC; add --what mpc, or leave it out.")
     if resolution and what in ("model", "mpc"):
         raise ModelError("--resolution belongs to a largest EFR; add --what largest or filter, or leave it out.")
     problem = o.load(model, settings)
     stem = file_stem(
-        model, "export" if what == "model" else what, target=target, **keys, resolution=resolution, set=settings
+        model, "export" if what == "model" else what, target=target, **mpc, resolution=resolution, set=settings
     )
-    files = export(_subject(problem, what, resolution, keys), out / stem, target=target)
+    files = export(_subject(problem, what, resolution, mpc), out / stem, target=target)
     checked = verdict(out / stem)
     report(as_json, [problem.name or model, *checked], {"model": problem.name, "verification": checked}, files)
 
@@ -63,7 +55,7 @@ def _subject(problem: "Problem", what: str, resolution: str | None, keys: dict[s
     if what == "mpc":
         from feasym.solvers.loop.running_controller import controller
 
-        if problem.mpc is None and keys["horizon"] is None:
+        if problem.mpc is None and "horizon" not in keys:
             raise ModelError("[mpc]: the model has none; add the table with a horizon, or give --horizon.")
         return controller(problem, o.mpc_with(problem, **keys))
     from feasym.solvers.core.grid import default_view

@@ -9,6 +9,7 @@ from feasym._cli import options as o
 from feasym._cli.output import file_stem, report
 from feasym._summaries import proofs
 from feasym.symbolic.errors import ModelError, located
+from feasym.symbolic.mpc_options import OPTIONS
 
 if TYPE_CHECKING:
     from feasym.symbolic.problem import Problem
@@ -16,20 +17,14 @@ if TYPE_CHECKING:
 _MOST_PANELS = 36
 
 
+@o.with_mpc_options
 def command(
     model: o.Model,
     grid: o.GridCounts = None,
     at: o.At = None,
     samples: Annotated[int | None, o.text_option("N", "Quasi-random points in place of a grid, for shares.")] = None,
-    horizon: o.Horizon = None,
-    form: o.Form = None,
-    steps: o.Steps = None,
-    rate: o.Rate = None,
-    rows: o.Rows = None,
-    weight: o.Weight = None,
-    terminal: o.Terminal = None,
-    constraints: o.Constraints = None,
-    between: o.Between = None,
+    *,
+    mpc: dict[str, Any],
     policy: o.Policy = None,
     fallback: o.Fallback = None,
     plant: o.TruePlant = None,
@@ -56,10 +51,10 @@ def command(
 
     A list for one of the MPC's options, such as --horizon 2,5,10, gives a panel of maps.
     """
-    from feasym._checkpoints import Checkpoints
     from feasym._cli.cluster import cluster
     from feasym._mapping import feasibility_map
     from feasym._saving import save
+    from feasym._storage.checkpoints import Checkpoints
     from feasym._summaries.maps import compare, summarise, tuned
     from feasym.solvers.core.grid import default_view
     from feasym.solvers.core.memories import sliced
@@ -74,17 +69,9 @@ def command(
         counts, fixed = default_view(problem, counts, fixed)
     elif grid or largest or tune:
         raise ModelError("--samples takes the place of a grid; leave out --grid, --largest and --tune.")
-    listed = {
-        "horizon": horizon,
-        "form": form,
-        "steps": steps,
-        "rate": rate,
-        "rows": rows,
-        "weight": weight,
-        "between": between,
-    }
-    variants = _variants(listed | ({"horizon": steps or "1"} if tune and not (problem.mpc or horizon) else {}))
-    relations = {"terminal": terminal, "constraints": constraints}
+    relations = {key: value for key, value in mpc.items() if OPTIONS[key].repeats}
+    listed = {key: value for key, value in mpc.items() if key not in relations}
+    variants = _variants(({"horizon": mpc.get("steps", "1")} if tune and not problem.mpc else {}) | listed)
     controllers = [o.controller_with(problem, policy, fallback, **keys, **relations) for keys in variants]
     if tune and (
         policy or fallback or target or duration or not closed_loop or len(controllers) > 1 or not problem.plant.inputs
@@ -151,9 +138,9 @@ def _share(text: str | None, problem: "Problem") -> float:
     return share
 
 
-def _variants(listed: dict[str, str | None]) -> list[dict[str, Any]]:
+def _variants(listed: dict[str, str]) -> list[dict[str, Any]]:
     """Every combination of the listed values."""
-    values = [[None] if text is None else o.items(text) or [text] for text in listed.values()]
+    values = [o.items(text) or [text] for text in listed.values()]
     combinations = list(itertools.islice(itertools.product(*values), _MOST_PANELS + 1))
     if len(combinations) > _MOST_PANELS:
         raise ModelError(f"the lists make more than {_MOST_PANELS} maps; shorten them.")

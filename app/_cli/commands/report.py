@@ -11,13 +11,15 @@ _JOBS = "Run these, however slow: all, or some of code, map, largest, constraine
 _GRID = "Nodes for the states that are drawn.  [default: 101, or fewer where that is slow]"
 
 
+@o.with_mpc_options
 def command(
     model: o.Model,
     jobs: Annotated[list[str] | None, o.text_option("JOB[,JOB...]", _JOBS)] = None,
     skip: Annotated[list[str] | None, o.text_option("JOB[,JOB...]", "Leave these out.")] = None,
     grid: Annotated[str | None, o.text_option("N[,N...]", _GRID)] = None,
     at: o.At = None,
-    horizon: o.Horizon = None,
+    *,
+    mpc: dict[str, Any],
     policy: o.Policy = None,
     disturbance: o.Disturbance = None,
     settings: o.Settings = None,
@@ -33,11 +35,11 @@ def command(
     from feasym._report.request import Request
 
     problem = o.load(model, settings)
-    controller = o.controller_with(problem, policy, None, horizon=horizon) if policy or horizon else None
+    controller = o.controller_with(problem, policy, None, **mpc) if policy or mpc else None
     counts = None if grid is None else o.grid_counts(grid, problem)
     acting = o.surroundings(problem, None, disturbance)["disturbance"]
     request = Request.of(problem, controller, counts, o.assignments(at, "--at"), acting)
-    named: dict[str, Any] = {"jobs": jobs, "skip": skip, "grid": grid, "at": at, "horizon": horizon, "policy": policy}
+    named: dict[str, Any] = {"jobs": jobs, "skip": skip, "grid": grid, "at": at, **mpc, "policy": policy}
     path = out / f"{file_stem(model, 'report', **named, disturbance=disturbance, set=settings)}.html"
     sections = write(request, path, jobs and ",".join(jobs), skip and ",".join(skip))
     lines = [f"{problem.name or model}: {sections['model'].headline}", ""]

@@ -1,6 +1,6 @@
 """`feasym simulate`."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from feasym._cli import options as o
 from feasym._cli.output import file_stem, report, saved
@@ -9,6 +9,7 @@ from feasym.symbolic.errors import SolverError
 _DEFAULT_STEPS = 100
 
 
+@o.with_mpc_options
 def command(
     model: o.Model,
     x0: Annotated[
@@ -17,15 +18,8 @@ def command(
     duration: Annotated[
         str | None, o.text_option("TIME", f"How long to run.  [default: {_DEFAULT_STEPS} steps]")
     ] = None,
-    horizon: o.Horizon = None,
-    form: o.Form = None,
-    steps: o.Steps = None,
-    rate: o.Rate = None,
-    rows: o.Rows = None,
-    weight: o.Weight = None,
-    terminal: o.Terminal = None,
-    constraints: o.Constraints = None,
-    between: o.Between = None,
+    *,
+    mpc: dict[str, Any],
     policy: o.Policy = None,
     fallback: o.Fallback = None,
     plant: o.TruePlant = None,
@@ -41,16 +35,7 @@ def command(
     from feasym.solvers.loop.simulation import simulate
 
     problem, picture = o.load(model, settings), o.picture_format(picture)
-    keys = {
-        "horizon": horizon,
-        "form": form,
-        "steps": steps,
-        "rate": rate,
-        "rows": rows,
-        "weight": weight,
-        "between": between,
-    }
-    controller = o.controller_with(problem, policy, fallback, **keys, terminal=terminal, constraints=constraints)
+    controller = o.controller_with(problem, policy, fallback, **mpc)
     middle = {
         x: mean
         for index, (x, mean) in enumerate(zip(problem.plant.x, problem.plant.window.mean(1), strict=True))
@@ -65,10 +50,8 @@ def command(
         on_failure="stop",
         **o.surroundings(problem, plant, disturbance),
     )
-    named = {"terminal": terminal, "constraints": constraints, "policy": policy, "fallback": fallback, "plant": plant}
-    stem = file_stem(
-        model, "run", x0=x0, duration=duration, **keys, **named, disturbance=disturbance, signal=signal, set=settings
-    )
+    named = {"policy": policy, "fallback": fallback, "plant": plant, "disturbance": disturbance, "signal": signal}
+    stem = file_stem(model, "run", x0=x0, duration=duration, **mpc, **named, set=settings)
     files = saved(run, out / stem, picture, csv=True)
     facts = {key: getattr(run, key) for key in ("cost", "stopped_at", "violated_at", "between_at", "clipped", "reason")}
     report(as_json, run_lines(run), {"model": problem.name, "time": run.t[-1], "state": run.x[-1]} | facts, files)
