@@ -7,8 +7,8 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from feasym._checkpoints import Checkpoints
 from feasym._progress import progress
+from feasym._storage.checkpoints import Checkpoints
 from feasym.solvers.core.goal import Goal
 from feasym.solvers.core.grid import Grid
 from feasym.solvers.feasibility.mapping import chosen_states, solve_map

@@ -8,7 +8,7 @@ import io
 from contextlib import suppress
 from typing import Any
 
-from feasym._kinds import kinds
+from feasym._storage.kinds import KINDS
 from feasym.symbolic.errors import ModelError, shorten
 
 _MODELS = ("symbolic.mpc:MPC", "symbolic.plant:Plant", "symbolic.problem:Problem")
@@ -22,10 +22,10 @@ def register(shell: Any) -> None:
     if shell is None:
         return
     formatter = shell.display_formatter
-    for home in {kind.home for kind in kinds().values() if not kind.plot} - {*_MODELS}:
+    for home in {kind.home for kind in KINDS.values() if not kind.plot} - {*_MODELS}:
         formatter.formatters["text/plain"].for_type_by_name(*f"feasym.{home}".split(":"), _print_part)
     if "text/latex" in formatter.active_types:
-        for home in (*_MODELS, *(kind.home for kind in kinds().values() if kind.plot)):
+        for home in (*_MODELS, *(kind.home for kind in KINDS.values() if kind.plot)):
             formatter.ipython_display_formatter.for_type_by_name(*f"feasym.{home}".split(":"), _show)
 
 

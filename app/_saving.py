@@ -4,10 +4,10 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from feasym import _archive
 from feasym._files import atomic
-from feasym._kinds import handler
-from feasym._tables import write_csv
+from feasym._storage import archive
+from feasym._storage.kinds import handler
+from feasym._storage.tables import write_csv
 from feasym.symbolic import model_file
 from feasym.symbolic.errors import ModelError, shorten
 from feasym.symbolic.plant import Plant
@@ -44,7 +44,7 @@ def save(result: Any, path: str | PathLike[str], **plot_options: Any) -> Path:
         elif suffix == "csv":
             write_csv(handler(result, "table")(result), file)
         else:
-            _archive.write(result, file)
+            archive.write(result, file)
     return path
 
 
@@ -53,7 +53,7 @@ def load_result(path: str | PathLike[str]) -> Any:
     path, suffix = _located(path)
     if suffix in (*PICTURES, "csv", "mat"):
         raise ModelError(f"{path.name}: a .{suffix} file is for other programs; give the result's .npz archive.")
-    return model_file.read(path) if suffix == "toml" else _archive.read(path)
+    return model_file.read(path) if suffix == "toml" else archive.read(path)
 
 
 def _located(path: object) -> tuple[Path, str]:

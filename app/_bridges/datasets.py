@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from feasym._extras import require
-from feasym._tables import own_name
+from feasym._storage.tables import own_name
 from feasym.solvers.feasibility.result import FeasibilityMap, Label
 from feasym.solvers.loop.trajectory import Trajectory
 from feasym.symbolic import model_file

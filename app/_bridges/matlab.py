@@ -1,10 +1,8 @@
 """Results and problems as MAT files, for MATLAB and Octave."""
 
-import dataclasses
 import re
 from collections.abc import Iterable, Mapping
 from enum import Enum
-from functools import cached_property
 from typing import Any, BinaryIO
 
 import casadi as ca
@@ -13,7 +11,7 @@ import sympy as sp
 from scipy.io import savemat
 from scipy.io.matlab import MatWriteError
 
-from feasym._kinds import kind_name
+from feasym._storage.kinds import KINDS, kind_name, saved_fields
 from feasym.solvers.core.model import lowered
 from feasym.solvers.feasibility.result import FeasibilityMap, Label
 from feasym.symbolic import model_file
@@ -26,8 +24,6 @@ _KEYWORDS = re.compile(
     "break|case|catch|classdef|continue|else|elseif|end|for|function|global|if|otherwise|parfor|persistent|return"
     "|spmd|switch|try|while"
 )
-# What results work out from their fields when asked. In MATLAB they cannot be asked.
-_DERIVED = ("caption", "axes", "polytope", "value", "policy", "level", "valid", "cost", "consensus_time", "triggers")
 # Variables of these names would hide MATLAB's functions.
 _RENAMED = {"axes": "nodes", "grid": "grid_", "run": "run_", "hold": "hold_", "step": "step_", "margin": "margin_"}
 
@@ -37,9 +33,8 @@ def write(result: Any, file: BinaryIO) -> None:
     if isinstance(result, Problem):
         content = _description(result) | _matrices(result)
     elif kind := kind_name(result):
-        problem = getattr(result, "problem", None)
-        content = {"kind": kind, **_contents(result), **(_description(problem) if problem else {})}
-        content.pop("problem", None)
+        content = {"kind": kind, **_contents(result, kind)}
+        content |= _description(content.pop("problem")) if "problem" in content else {}
     else:
         raise ModelError(f"cannot save {shorten(repr(result))}; give a result or a problem.")
     variables = _struct({_RENAMED.get(name, name): value for name, value in content.items()})
@@ -66,16 +61,14 @@ def _matrices(problem: Problem) -> dict[str, Any]:
     content = {"time_kind": plant.kind, "dt": plant.dt, "state_window": plant.window, "input_bounds": plant.bounds}
     if plant.dynamics and plant.is_linear:
         model = lowered(problem)
-        slopes = ca.jacobian(model.f, model.x), ca.jacobian(model.f, model.u)
-        values = model.at(np.zeros(len(plant.x)), np.zeros(len(plant.u)), *slopes, model.f)
+        jacobians = ca.jacobian(model.f, model.x), ca.jacobian(model.f, model.u)
+        values = model.at(np.zeros(len(plant.x)), np.zeros(len(plant.u)), *jacobians, model.f)
         content |= dict(zip(("A", "B", "offset"), values, strict=True))
     return content
 
 
-def _contents(value: Any) -> dict[str, Any]:
-    derived = [name for name in _DERIVED if isinstance(getattr(type(value), name, None), property | cached_property)]
-    names = [*(field.name for field in dataclasses.fields(value) if field.init), *derived]
-    content = {name: getattr(value, name) for name in names}
+def _contents(value: Any, kind: str) -> dict[str, Any]:
+    content = saved_fields(value) | {name: getattr(value, name) for name in KINDS[kind].derived.split()}
     if isinstance(value, FeasibilityMap):
         content |= {"label_names": [label.name.lower() for label in Label]}
         content |= {"efr": value.efr} if value.closed_loop else {}
@@ -105,7 +98,8 @@ def _converted(value: Any) -> Any:
             return np.array(items) if items and all(isinstance(item, float) for item in items) else _cell(items)
         case Mapping():
             return _struct(value)
-    return _struct(_contents(value)) if kind_name(value) else getattr(value, "__name__", type(value).__name__)
+    kind = kind_name(value)
+    return _struct(_contents(value, kind)) if kind else getattr(value, "__name__", type(value).__name__)
 
 
 def _cell(items: Iterable[Any]) -> Any:

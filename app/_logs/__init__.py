@@ -8,7 +8,7 @@ from pathlib import Path
 from feasym._logs.binary import binary_variables, from_arrays
 from feasym._logs.headings import SECONDS, column_names, plain_unit
 from feasym._logs.text import from_text, require_short
-from feasym._tables import Columns
+from feasym._storage.tables import Columns
 from feasym.solvers.hjb.data import Log
 from feasym.symbolic.errors import ModelError, choice, located, shorten
 from feasym.symbolic.problem import Problem, require_problem

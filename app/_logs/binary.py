@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from feasym._logs.headings import candidates, column_names, column_places
-from feasym._npz import read_arrays
+from feasym._storage.npz import read_arrays
 from feasym.solvers.core.arrays import Floats
 from feasym.symbolic.errors import ModelError
 from feasym.symbolic.plant import Plant

@@ -6,8 +6,8 @@ from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from feasym._kinds import handler
 from feasym._plot.canvas import Canvas
+from feasym._storage.kinds import handler
 from feasym.solvers.feasibility.result import FeasibilityMap
 from feasym.symbolic.errors import ModelError
 

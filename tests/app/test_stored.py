@@ -11,7 +11,7 @@ import sympy as sp
 from matplotlib import pyplot
 
 import feasym as fs
-from feasym._kinds import kind_name, kinds
+from feasym._storage.kinds import kind_name, kinds
 from feasym.symbolic.model_file import loads
 
 STORED = Path(__file__).with_name("stored")

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import feasym as fs
-from feasym import _checkpoints
+from feasym._storage import checkpoints
 from feasym.solvers.feasibility import chunks
 
 SPAWN = multiprocessing.get_context("spawn")
@@ -52,7 +52,7 @@ def test_any_order_and_any_workers(expected):
 
 
 def test_an_interrupted_map_finishes_the_rest(expected, tmp_path, monkeypatch):
-    monkeypatch.setattr(_checkpoints, "_QUIET_SECONDS", 0)
+    monkeypatch.setattr(checkpoints, "_QUIET_SECONDS", 0)
     monkeypatch.setattr(chunks, "_IN_FLIGHT", 1)
     with pytest.raises(KeyboardInterrupt), Failing(4) as executor:
         pendulum(executor=executor, checkpoint=tmp_path)

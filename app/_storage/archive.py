@@ -1,6 +1,5 @@
 """A result as a NumPy archive: its arrays by name, its model as text, and the rest as JSON in `meta`."""
 
-import dataclasses
 import json
 import zipfile
 from collections.abc import Mapping
@@ -12,16 +11,15 @@ from typing import Any, BinaryIO
 import numpy as np
 import sympy as sp
 
-from feasym._kinds import kind_name, kinds, resolve
-from feasym._npz import DamagedError, read_arrays
+from feasym._storage.kinds import KINDS, kind_name, resolve, saved_fields
+from feasym._storage.migrations import FORMAT, STEPS
+from feasym._storage.npz import DamagedError, read_arrays
 from feasym.symbolic import model_file
 from feasym.symbolic.algebra import symbols_in, tables_in
 from feasym.symbolic.errors import ModelError, located, shorten
 from feasym.symbolic.parsing import Scope, parse
 from feasym.symbolic.printing import to_text
 from feasym.symbolic.problem import Problem
-
-FORMAT = 1
 
 
 def write(result: object, file: BinaryIO) -> None:
@@ -45,7 +43,7 @@ def read(path: Path) -> Any:
                 raise ModelError(
                     f"it has format {meta['format']}, and this feasym reads up to {FORMAT}; upgrade feasym."
                 )
-            if kind_name(result := _decode(meta["result"], entries)) is None:
+            if kind_name(result := _decode(meta["result"], entries, meta["format"])) is None:
                 raise DamagedError
             return result
         except OSError as error:
@@ -80,17 +78,16 @@ def _encode(value: Any, name: str, entries: dict[str, Any]) -> Any:
     if isinstance(value, Mapping):
         return {"mapping": {key: inner(key, item) for key, item in value.items()}}
     if kind := kind_name(value):
-        fields = (field.name for field in dataclasses.fields(value) if field.init)
-        return {"kind": kind, "fields": {field: inner(field, getattr(value, field)) for field in fields}}
+        return {"kind": kind, "fields": {key: inner(key, item) for key, item in saved_fields(value).items()}}
     if callable(value):
         return {"kind": "NamedFunction", "fields": {"name": getattr(value, "__name__", type(value).__name__)}}
     raise ModelError(f"cannot save {name}, which is {shorten(repr(value))}.")
 
 
-def _decode(value: Any, entries: Mapping[str, Any]) -> Any:
+def _decode(value: Any, entries: Mapping[str, Any], version: int) -> Any:
     match value:
         case list():
-            return tuple(_decode(item, entries) for item in value)
+            return tuple(_decode(item, entries, version) for item in value)
         case {"array": name}:
             return entries[name]
         case {"model": name}:
@@ -98,20 +95,22 @@ def _decode(value: Any, entries: Mapping[str, Any]) -> Any:
         case {"expression": text, "symbols": names}:
             return parse(text, Scope.of(map(sp.Symbol, names), tables=value.get("tables", ())))
         case {"mapping": dict(items)}:
-            return {key: _decode(item, entries) for key, item in items.items()}
+            return {key: _decode(item, entries, version) for key, item in items.items()}
         case {"kind": kind, "fields": dict(fields)}:
-            home = _home(kind, fields)
-            return home(**{key: _decode(item, entries) for key, item in fields.items()})
+            for step in range(version, FORMAT):
+                fields = STEPS[step](kind, fields)
+            names = _attributes(kind, fields)
+            arguments = {names[key]: _decode(item, entries, version) for key, item in fields.items()}
+            return resolve(KINDS[kind].home)(**arguments)
         case dict():
             raise DamagedError
     return value
 
 
-def _home(kind: str, fields: Mapping[str, Any]) -> Any:
-    """The class of a saved kind. A later version may have added the kind, or a field of it."""
-    if kind not in kinds():
+def _attributes(kind: str, fields: Mapping[str, Any]) -> dict[str, str]:
+    """The attribute of each saved key. A later version may have added the kind, or a field of it."""
+    if kind not in KINDS:
         raise ModelError(f'it holds a "{shorten(kind)}", which this feasym does not know; upgrade feasym.')
-    home = resolve(kinds()[kind].home)
-    if unknown := fields.keys() - {field.name for field in dataclasses.fields(home)}:
+    if unknown := fields.keys() - KINDS[kind].attributes.keys():
         raise ModelError(f'its {kind} has "{shorten(min(unknown))}", which this feasym does not know; upgrade feasym.')
-    return home
+    return KINDS[kind].attributes

@@ -10,7 +10,7 @@ import numpy as np
 
 from feasym import __version__
 from feasym._files import atomic
-from feasym._npz import read_arrays
+from feasym._storage.npz import read_arrays
 from feasym.solvers.feasibility.chunks import MapJob
 from feasym.solvers.feasibility.labelling import Labelled
 

@@ -1,0 +1,1 @@
+"""Results on disk: archives and their schema, tables and checkpoints."""
