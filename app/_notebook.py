@@ -39,9 +39,11 @@ def _print_part(part: Any, printer: Any, _: bool) -> None:
 
 
 def _briefly(value: Any) -> str:
+    import numpy as np
+
     if len(text := repr(value)) <= _LONGEST_LINE and text != object.__repr__(value):
         return shorten(text, _LONGEST_LINE)
-    if hasattr(value, "dtype"):
+    if isinstance(value, np.ndarray):
         return f"array of shape {value.shape}"
     return f"{len(value)} items" if isinstance(value, tuple) else type(value).__name__
 

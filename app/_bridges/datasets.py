@@ -6,12 +6,14 @@ import numpy as np
 
 from feasym._extras import require
 from feasym._storage.tables import own_name
+from feasym._summaries.maps import BY_TREND
 from feasym.solvers.feasibility.result import FeasibilityMap, Label
 from feasym.solvers.loop.trajectory import Trajectory
 from feasym.symbolic import model_file
 from feasym.symbolic.errors import ModelError, shorten
 from feasym.symbolic.variables import Variable
 
+_GRAZE = ("between_constraint", "between_depth")
 _MEANINGS = {
     "ifr": "initially feasible",
     "efr": "endlessly feasible",
@@ -19,6 +21,8 @@ _MEANINGS = {
     "lost_at": "the step at which the loop is lost, or -1",
     "clipped": "an input was cut to its bounds",
     "between": "a constraint is broken between samples",
+    "between_constraint": "the constraint that is broken most between samples",
+    "between_depth": "by how much, in that constraint's units",
     "cost": "the cost of the run",
     "stopped_at": "the step at which the run stopped, or -1",
     "violated_at": "the first step at which a constraint is broken, or -1",
@@ -30,7 +34,8 @@ def to_xarray(result: Any) -> Any:
     xarray = require("xarray", "to_xarray")
     if isinstance(result, FeasibilityMap):
         data, coordinates = _map(result)
-        about = {"controller": result.caption}
+        about: dict[str, Any] = {"controller": result.caption} | ({"comment": BY_TREND} if result.by_trend else {})
+        about |= {"max_steps": result.max_steps, "lasted": result.lasted} if result.max_steps else {}
     elif isinstance(result, Trajectory):
         data, coordinates = _run(result)
         about = {"reason": result.reason} if result.reason else {}
@@ -58,10 +63,10 @@ def _map(region: FeasibilityMap) -> tuple[dict[str, Any], dict[str, Any]]:
         "flag_values": np.array(list(Label), region.labels.dtype),
         "flag_meanings": " ".join(label.name.lower() for label in Label),
     }
-    names = ["ifr", *["efr"] * region.closed_loop, "proven", "lost_at", "clipped", "between"]
+    names = ["ifr", *["efr"] * region.closed_loop, "proven", "lost_at", "clipped", "between", *_GRAZE]
     return {
         own_name("label", plant): (dimensions, region.labels, flags),
-        **_fields(region, names, dimensions),
+        **_fields(region, names, dimensions, region.labels.shape),
     }, coordinates
 
 
@@ -75,12 +80,16 @@ def _run(run: Trajectory) -> tuple[dict[str, Any], dict[str, Any]]:
         variable.name: ([*runs, time], course, _units(variable))
         for variable, course in zip(plant.states + plant.inputs, courses, strict=True)
     }
-    return data | _fields(run, ["cost", "stopped_at", "violated_at", "clipped"], runs), {time: run.t}
+    return data | _fields(run, ["cost", "stopped_at", "violated_at", "clipped", *_GRAZE], runs, batch), {time: run.t}
 
 
-def _fields(result: Any, names: list[str], dimensions: list[str]) -> dict[str, Any]:
+def _fields(result: Any, names: list[str], dimensions: list[str], shape: tuple[int, ...]) -> dict[str, Any]:
     return {
-        own_name(name, result.problem.plant): (dimensions, values, {"long_name": _MEANINGS[name]})
+        own_name(name, result.problem.plant): (
+            dimensions,
+            np.broadcast_to(values, shape),
+            {"long_name": _MEANINGS[name]},
+        )
         for name in names
         if (values := getattr(result, name)) is not None
     }

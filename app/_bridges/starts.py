@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from feasym._storage.kinds import is_a
 from feasym.solvers.core.arrays import Floats, Mask
 from feasym.solvers.core.memories import completed, resting
 from feasym.solvers.core.model import Model
@@ -20,12 +21,13 @@ _FIRST_BATCH, _LARGEST_BATCH = 16, 2**18
 
 def starts_in(given: Any, model: Model, surroundings: Floats, safety_filter: Any) -> Starts:
     """`surroundings` are the disturbances and signals with which the constraints are judged."""
-    given = getattr(given, "region", given)
-    if hasattr(given, "problem") and given.problem.plant.x != model.plant.x:
+    given = given.region if is_a(given, "ConstrainedSolution", "Tuning") else given
+    is_region = is_a(given, "FeasibilityMap", "AttractionRegion")
+    if is_region and given.problem.plant.x != model.plant.x:
         raise ModelError("start: this region has other states than the problem; compute one for this problem.")
-    if isinstance(given, FeasibilityMap) and not hasattr(given, "safe_set"):
+    if isinstance(given, FeasibilityMap) and not is_a(given, "LargestEFR"):
         return _among(given.states[given.efr], model)  # between its nodes, each draw would cost a closed-loop run
-    if given is not None and not hasattr(given, "contains"):
+    if not (given is None or is_region or is_a(given, "Polytope")):
         return _among(given, model)
 
     def allowed(states: Floats) -> Mask:

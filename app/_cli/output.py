@@ -43,7 +43,9 @@ def report(as_json: bool, lines: Sequence[str], facts: dict[str, Any], files: Se
 
 def _plain(value: Any) -> Any:
     """Strict JSON has no arrays of NumPy's and no infinity."""
-    value = value.tolist() if hasattr(value, "tolist") else value
+    import numpy as np
+
+    value = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
     if isinstance(value, dict):
         return {str(key): _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

@@ -4,9 +4,11 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from feasym._plot.canvas import BLUE, VERMILION, Canvas
+from feasym._summaries.maps import BY_TREND
 from feasym.solvers.constrained.comparison import Comparison
 from feasym.solvers.constrained.result import ConstrainedSolution, Region
 from feasym.solvers.core.arrays import Floats, describe
@@ -25,6 +27,8 @@ def draw(solution: ConstrainedSolution, canvas: Canvas) -> None:
     where = describe([plant.x[index] for index in hidden], columns[hidden, 0])
     title = f"{solution.problem.name}\n{solution.name}{f' at {where}' * bool(where)}; grey is outside its region"
     axes = canvas.panels(1 if canvas.ax else len(inputs) + 5, 3, (3.8, 3.0), title.strip())
+    if region.by_trend:
+        canvas.legend([Line2D([], [], linestyle="", label=BY_TREND)])
     for ax, variable, values in zip(axes, plant.inputs, inputs, strict=False):
         _field(ax, region, np.where(inside, values, np.nan), variable.title, "plasma")
     if canvas.ax:

@@ -12,6 +12,8 @@ from matplotlib.patches import Patch
 
 from feasym._plot.canvas import BLUE, PURPLE, Canvas, wrapped
 from feasym._plot.runs import failure_step
+from feasym._storage.kinds import is_a
+from feasym._summaries.maps import BY_TREND, budget, grazing
 from feasym.solvers.core.arrays import Floats, Ints, describe
 from feasym.solvers.feasibility.explain import run_from
 from feasym.solvers.feasibility.result import FeasibilityMap, Label
@@ -23,19 +25,11 @@ if TYPE_CHECKING:
     from feasym.solvers.viability.tuning import Tuning
 
 # The lightness differs too, so that the labels stay apart in grey.
-COLOURS = dict(zip(Label, ("#262626", "#F2F2F2", "#F5C04A", BLUE, PURPLE), strict=True))
-MEANINGS = dict(
-    zip(
-        Label,
-        ("breaks a constraint", "no solution", "feasible now, lost later", "endlessly feasible (EFR)", "unknown"),
-        strict=True,
-    )
-)
-LARGEST = {Label.INFEASIBLE: "lost under any controller", Label.ENDLESS: "some controller is safe for ever"}
+COLOURS = dict(zip(Label, ("#262626", "#F2F2F2", "#F5C04A", BLUE, PURPLE, "#2A5500"), strict=True))
 PALE = "#9CC9E3"
 # On a certified map: proven lost, and then what is only observed.
 _PROVEN_LOST = "#9A9A9A"
-_OBSERVED = dict(zip(Label, (COLOURS[Label.VIOLATING], "#F2F2F2", "#FBE6B4", PALE, PURPLE), strict=True))
+_OBSERVED = COLOURS | {Label.INITIAL: "#FBE6B4", Label.ENDLESS: PALE}
 _SHADES = [*COLOURS.values(), *(COLOURS | {Label.INFEASIBLE: _PROVEN_LOST}).values(), *_OBSERVED.values()]
 _SLICES = 6
 _BETWEEN: dict[str, Any] = {"marker": "o", "markersize": 4, "markeredgewidth": 0, "color": "#FFB48A", "linestyle": ""}
@@ -72,7 +66,7 @@ def draw(
     largest: "LargestEFR | None" = None,
 ) -> list[tuple[Panel, Axes]]:
     """`largest` is a largest EFR to draw the outline of."""
-    if largest is not None and not hasattr(largest, "safe_set"):
+    if largest is not None and not is_a(largest, "LargestEFR"):
         raise ModelError("largest: it must be what feasym.largest_efr gives.")
     regions = list(result) if isinstance(result, Sequence) else [result]
     panels = [panel for region in regions for panel in _panels(region, _SLICES if len(regions) == 1 else 3)]
@@ -95,20 +89,36 @@ def draw(
         for run in _runs(panel, trajectories):
             lines |= _draw_run(run, panel, ax)
 
-    meanings = MEANINGS if regions[0].closed_loop else MEANINGS | {Label.INITIAL: "feasible now (IFR), not followed"}
-    if goal := regions[0].setup.goal:
-        meanings = meanings | {Label.ENDLESS: "reaches the target safely" if goal.target else "safe for the duration"}
-        meanings |= {Label.INITIAL: "lost, or does not reach it"} if goal.target else {}
-    if all(hasattr(region, "safe_set") for region in regions):
-        meanings = meanings | {Label.INFEASIBLE: "no controller can"} if goal else MEANINGS | LARGEST
+    words = meanings(regions)
     patches = [
-        Patch(facecolor=_SHADES[shade], edgecolor="0.4", linewidth=0.5, label=meanings[label] + evidence)
+        Patch(facecolor=_SHADES[shade], edgecolor="0.4", linewidth=0.5, label=words[label] + evidence)
         for label in reversed(Label)
         for shade, evidence in zip(range(label, len(_SHADES), len(Label)), ("", ": proven", ": observed"), strict=True)
         if any((panel.shades == shade).any() for panel in panels)
     ]
+    lines |= {BY_TREND.replace("enter ", "enter\n"): {"linestyle": ""} for region in regions if region.by_trend}
     canvas.legend([*patches, *(Line2D([], [], label=text, **style) for text, style in lines.items())])
     return list(zip(panels, axes, strict=True))
+
+
+def meanings(regions: Sequence[FeasibilityMap]) -> dict[Label, str]:
+    """What each label says on these maps."""
+    budgets = dict.fromkeys(budget(region) for region in regions if region.lasting.any())
+    words = {
+        Label.VIOLATING: "breaks a constraint",
+        Label.INFEASIBLE: "no solution",
+        Label.INITIAL: "feasible now, lost later" if regions[0].closed_loop else "feasible now (IFR), not followed",
+        Label.ENDLESS: "endlessly feasible (EFR)",
+        Label.UNKNOWN: "unknown",
+        Label.LASTING: f"lasting: safe for {' or '.join(budgets)}",
+    }
+    if goal := regions[0].setup.goal:
+        words[Label.ENDLESS] = "reaches the target safely" if goal.target else "safe for the duration"
+        words |= {Label.INITIAL: "lost, or does not reach it"} if goal.target else {}
+    if all(is_a(region, "LargestEFR") for region in regions):
+        words[Label.INFEASIBLE] = "no controller can" if goal else "lost under any controller"
+        words |= {} if goal else {Label.ENDLESS: "some controller is safe for ever"}
+    return words
 
 
 def draw_tuning(result: "Tuning", canvas: Canvas, trajectories: Any = ()) -> list[tuple[Panel, Axes]]:
@@ -117,8 +127,8 @@ def draw_tuning(result: "Tuning", canvas: Canvas, trajectories: Any = ()) -> lis
 
 def _panels(region: FeasibilityMap, slices: int) -> list[Panel]:
     grid, shades = region.grid, region.labels
-    if hasattr(region, "certificates"):
-        plain = np.isin(shades, [Label.VIOLATING, Label.UNKNOWN])
+    if is_a(region, "CertifiedMap", "CertifiedEFR"):
+        plain = np.isin(shades, [Label.VIOLATING, Label.UNKNOWN, Label.LASTING])
         shades = shades + len(Label) * np.select([plain, region.proven], [0, 1], 2)
     if grid is None:
         return [Panel(region, shades, tuple(range(min(2, len(region.problem.plant.states)))), {})]
@@ -178,14 +188,10 @@ def _draw_outline(largest: "LargestEFR", panel: Panel, ax: Axes) -> dict[str, An
 
 
 def _draw_between(panel: Panel, ax: Axes) -> dict[str, Any]:
-    """Dots on the endless nodes whose runs break a constraint between two samples."""
-    region = panel.region
-    if (
-        region.between is None
-        or not (flagged := np.flatnonzero(region.between & (region.labels == Label.ENDLESS))).size
-    ):
+    """Dots on the nodes whose runs graze a constraint between two samples."""
+    if not (flagged := np.flatnonzero(grazing(panel.region))).size:
         return {}
-    states = region.columns(flagged)
+    states = panel.region.columns(flagged)
     here = states[:, np.equal(states[list(panel.fixed)].T, list(panel.fixed.values())).all(1)]
     x, y = np.vstack([here[list(panel.shown)], np.zeros(here.shape[1])])[:2]
     ax.plot(x, y, rasterized=True, **{**_BETWEEN, "markersize": 1.5})

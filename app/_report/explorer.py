@@ -10,9 +10,10 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from feasym._plot import plot
-from feasym._plot.maps import LARGEST, MEANINGS
+from feasym._plot.maps import meanings
 from feasym._report.runs import ENDINGS, Runs
 from feasym._report.sections import Picture
+from feasym._summaries.maps import grazing
 from feasym.solvers.core.arrays import describe
 from feasym.solvers.feasibility.result import FeasibilityMap, Label
 
@@ -45,7 +46,6 @@ class Explorer:
     def for_script(self) -> dict[str, Any]:
         region, plant = self.region, self.region.problem.plant
         assert region.grid
-        meanings = MEANINGS | LARGEST if hasattr(region, "safe_set") else MEANINGS
         ranges = np.vstack([plant.window, plant.bounds]).tolist()
         return {
             "variables": [
@@ -62,14 +62,14 @@ class Explorer:
             "nodes": [axis.tolist() for axis in region.grid.nodes],
             "free": region.grid.free,
             "sheets": [{"frame": sheet.frame, "limits": sheet.limits} for sheet in self.sheets],
-            "meanings": [meanings[label] for label in Label],
+            "meanings": [words for _, words in sorted(meanings([region]).items())],
             "codes": {label.name.lower(): int(label) for label in Label},
             "clock": "step" if plant.kind == "discrete" and plant.step is None else "time",
             "held": plant.dt is not None,
             "labels": _packed(region.labels, "<i4"),
             "proven": _packed(region.proven, "<i4"),
             "lostAt": _packed(region.lost_at, "<i4"),
-            "between": _packed(np.zeros(0) if region.between is None else region.between, "<i4"),
+            "between": _packed(grazing(region), "<i4"),
         }
 
 

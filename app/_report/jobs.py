@@ -8,26 +8,21 @@ from typing import Any
 
 import sympy as sp
 
+from feasym._plot.maps import meanings
 from feasym._report.equations import equations
 from feasym._report.explorer import Explorer
 from feasym._report.mathml import formula
 from feasym._report.request import Request
 from feasym._report.runs import Runs, runs_of
 from feasym._report.sections import Picture, Section, Table, share
-from feasym._summaries.maps import extent
+from feasym._summaries.maps import BY_TREND, budget, extent, graze_notes
 from feasym.solvers.core.grid import Grid
 from feasym.solvers.feasibility.mapping import solve_map
 from feasym.solvers.feasibility.result import FeasibilityMap, Label
 from feasym.solvers.loop.setup import Setup
 
 _REFINING_SECONDS = 15.0
-_LABELS = {
-    Label.ENDLESS: "safe for ever",
-    Label.INITIAL: "feasible now, lost later",
-    Label.INFEASIBLE: "no solution",
-    Label.VIOLATING: "breaks a constraint",
-    Label.UNKNOWN: "unknown",
-}
+_ORDER = (Label.ENDLESS, Label.LASTING, Label.INITIAL, Label.INFEASIBLE, Label.VIOLATING, Label.UNKNOWN)
 
 
 @dataclass
@@ -85,11 +80,11 @@ def controller_map(study: Study) -> Section:
     headline += " The model has no constraints, so safe does not mean that a run settles." * (
         not region.problem.constraints
     )
-    if region.between is not None and (between := int((region.between & region.efr).sum())):
-        headline += f" {between:,} of the safe runs break a constraint between two samples."
+    headline = " ".join([headline, *graze_notes(region)])
     meaning = (
         "The controller has a solution now in its initially feasible region (IFR). In its endlessly feasible region "
-        "(EFR) it keeps having one, and keeps the constraints, for ever. Labels go by the samples."
+        "(EFR) it keeps having one, and keeps the constraints, for ever: its run enters an invariant set. A lasting "
+        "run kept them for its whole budget of steps, with nothing to show that it always will."
     )
     if region.labels.shape != study.request.grids[-1].shape:
         meaning += " A finer map would have taken long; --grid asks for one."
@@ -170,20 +165,22 @@ def _require_time(deadline: float, _: int) -> None:
 
 def _safe(region: FeasibilityMap, subject: str = "It") -> str:
     safe, observed = int(region.efr.sum()), int((region.efr & ~region.proven).sum())
-    evidence = "" if not safe else " (proven)" if not observed else " (observed)"
+    evidence = "" if not safe else " (proven)" if not observed else " (checked at samples, not proven)"
     unknown = f", with {region.unknown.sum():,} unknown" * bool(region.unknown.any())
     nodes = "the nodes of one slice" if region.at else "the nodes"
-    return f"{subject} is safe for ever from {share(safe, region.labels.size)} of {nodes}{evidence}{unknown}."
+    text = f"{subject} is safe for ever from {share(safe, region.labels.size)} of {nodes}{evidence}{unknown}."
+    if lasting := int(region.lasting.sum()):
+        text += f" Another {share(lasting, region.labels.size)} are lasting: safe for {budget(region)}."
+    return f"{text} {BY_TREND}" if region.by_trend else text
 
 
 def _counts(region: FeasibilityMap) -> Table:
-    words = _LABELS | {Label.INFEASIBLE: "lost under any controller"} if hasattr(region, "safe_set") else _LABELS
-    rows = []
-    for label, meaning in words.items():
+    words, rows = meanings([region]) | {Label.ENDLESS: "safe for ever"}, []
+    for label in _ORDER:
         if count := region.counts[label]:
             proven = int(region.proven[region.labels == label].sum())
-            evidence = ("", "") if label == Label.UNKNOWN else (f"{proven:,}", f"{count - proven:,}")
-            rows.append((meaning, f"{count:,}", share(count, region.labels.size), *evidence))
+            evidence = ("", "") if label in (Label.UNKNOWN, Label.LASTING) else (f"{proven:,}", f"{count - proven:,}")
+            rows.append((words[label], f"{count:,}", share(count, region.labels.size), *evidence))
     return Table(extent(region), ("label", "nodes", "share", "proven", "only observed"), rows, "counts")
 
 

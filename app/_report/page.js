@@ -143,9 +143,10 @@ class Explorer {
   verdict(node) {
     const label = this.labels[node];
     const lost = label === this.codes.initial && this.lostAt[node] >= 0 ? `, at step ${this.lostAt[node]}` : "";
-    const plain = label === this.codes.unknown || label === this.codes.violating;
-    const evidence = plain ? "" : this.proven[node] ? "; proven" : "; observed, not proven";
-    const between = label === this.codes.endless && this.between[node] ? "; breaks a constraint between samples" : "";
+    const plain = [this.codes.unknown, this.codes.violating, this.codes.lasting].includes(label);
+    const unproven = label === this.codes.endless ? "; its set was checked at samples, not proven" : "; observed, not proven";
+    const evidence = plain ? "" : this.proven[node] ? "; proven" : unproven;
+    const between = this.between[node] ? "; breaks a constraint between samples" : "";
     return this.meanings[label] + lost + evidence + between;
   }
 

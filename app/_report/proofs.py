@@ -5,6 +5,7 @@ from typing import Any
 from feasym._report.choice import TITLES
 from feasym._report.jobs import Study
 from feasym._report.sections import Picture, Section
+from feasym._storage.kinds import is_a
 from feasym.solvers.core.model import lowered
 from feasym.solvers.feasibility.result import FeasibilityMap
 from feasym.symbolic.errors import ModelError, SolverError
@@ -15,8 +16,9 @@ _OPERATIONS = 2_000_000  # boxes times the operations of one step
 _MOST_QUICK_STATES = 2
 _SUBJECTS = ("map", "largest", "constrained", "hjb")
 _MEANING = (
-    "A proven label rests on algebra or on interval arithmetic. An observed one rests on a search or on a long run, "
-    "which is strong evidence but no proof. All of it is about the model, not about the real plant."
+    "A proven label rests on algebra or on interval arithmetic. An observed one rests on a search, or on an "
+    "invariant set that was checked at samples: strong evidence, but no proof. All of it is about the model, not "
+    "about the real plant."
 )
 
 
@@ -61,7 +63,7 @@ def _certified(result: Any, boxes: int) -> Any:
 
 
 def _verdict(proof: Any) -> str:
-    if hasattr(proof, "level"):
+    if is_a(proof, "AttractionRegion"):
         return f"its runs are proven to reach the setpoint from V ≤ {proof.level:.6g}, inside the window"
     if not isinstance(proof, FeasibilityMap):
         return "it is only tested on runs"
@@ -71,12 +73,12 @@ def _verdict(proof: Any) -> str:
 
 
 def _evidence(study: Study, job: str, proof: Any) -> list[Any]:
-    if not isinstance(proof, FeasibilityMap):
+    if is_a(proof, "AttractionRegion"):
         return [f"{TITLES[job]}. {proof}", Picture.of(proof, "The proven region of attraction")]
     if (proof.proven == study.results[job].proven).all():
         return [f"{TITLES[job]}: interval arithmetic proved no more than its table shows."]
     story = f"{TITLES[job]}, after interval arithmetic."
-    if hasattr(proof, "shares"):
+    if is_a(proof, "CertifiedEFR"):
         inner, outer = proof.shares
         story += f" The set is proven to take at least {inner:.1%} of the window, and at most {outer:.1%}."
     return [story, *study.shown(job, proof)]

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from feasym._storage.kinds import is_a
 from feasym.solvers.control.controller import Status
 from feasym.solvers.core.arrays import Floats, Ints
 from feasym.solvers.feasibility.result import FeasibilityMap, Label
@@ -44,11 +45,11 @@ def runs_of(region: FeasibilityMap) -> Runs:
     """Labels take turns, so that a thin band gets its runs as surely as a wide region."""
     loop, labels = region.setup.in_steps().close(), region.labels.ravel()
     # A largest EFR has a least bad input everywhere. A controller has none outside its IFR.
-    starts = labels != Label.VIOLATING if hasattr(region, "safe_set") else region.ifr.ravel()
+    starts = labels != Label.VIOLATING if is_a(region, "LargestEFR") else region.ifr.ravel()
     nodes = np.random.default_rng(0).permutation(np.flatnonzero(starts))
     waiting = [group for label in Label if len(group := nodes[labels[nodes] == label])]
-    lasting = nodes[np.argsort(labels[nodes] != Label.ENDLESS, kind="stable")[:_PROBES]]
-    usual = _steps_worth_showing(loop, region.columns(lasting)) if len(nodes) else 0
+    probes = nodes[np.argsort(labels[nodes] != Label.ENDLESS, kind="stable")[:_PROBES]]
+    usual = _steps_worth_showing(loop, region.columns(probes)) if len(nodes) else 0
     width, lost_at = len(loop.model.window) + len(loop.model.bounds), region.lost_at.ravel().astype(int)
     stored, room, size, deadline = list[Run](), MOST_VALUES, _FIRST_BATCH, time.monotonic() + _SECONDS
     while waiting and room > 0 and (size == _FIRST_BATCH or time.monotonic() < deadline):

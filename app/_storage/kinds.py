@@ -125,9 +125,18 @@ def resolve(name: str) -> Any:
     return resolve_name(f"feasym.{name}")
 
 
+def _home(cls: type) -> str:
+    return f"{cls.__module__.removeprefix('feasym.')}:{cls.__name__}"
+
+
 def kind_name(value: object) -> str | None:
-    home = f"{type(value).__module__.removeprefix('feasym.')}:{type(value).__name__}"
+    home = _home(type(value))
     return next((name for name, kind in KINDS.items() if kind.home == home), None)
+
+
+def is_a(value: object, *names: str) -> bool:
+    """`isinstance` by the names of kinds. Importing their classes would cost a plain map SciPy and Numba."""
+    return not {KINDS[name].home for name in names}.isdisjoint(map(_home, type(value).__mro__))
 
 
 def saved_fields(value: object) -> dict[str, Any]:

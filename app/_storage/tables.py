@@ -3,17 +3,15 @@
 import csv
 import io
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 
+from feasym.solvers.consensus.result import ConsensusSolution, NetworkRun
 from feasym.solvers.core.arrays import Floats
 from feasym.solvers.feasibility.result import FeasibilityMap, Label
 from feasym.solvers.loop.trajectory import Trajectory
 from feasym.symbolic.plant import Plant
-
-if TYPE_CHECKING:
-    from feasym.solvers.consensus.result import ConsensusSolution, NetworkRun
 
 Columns = list[tuple[str, Any]]
 _ROWS_AT_ONCE = 65_536
@@ -25,10 +23,14 @@ def write_csv(blocks: Iterable[Columns], file: BinaryIO) -> None:
     writer = csv.writer(text, lineterminator="\n")
     for index, block in enumerate(blocks):
         if index == 0:
-            # A spreadsheet would run a name that starts like a formula.
-            writer.writerow(f"'{name}" if name.lstrip()[:1] in "=+-@" else name for name, _ in block)
+            writer.writerow(_inert(name for name, _ in block))
         writer.writerows(zip(*(np.asarray(values).tolist() for _, values in block), strict=True))
     text.detach()
+
+
+def _inert(cells: Iterable[Any]) -> list[Any]:
+    """A spreadsheet would run a name that starts like a formula."""
+    return [f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith((*"=+-@",)) else cell for cell in cells]
 
 
 def own_name(name: str, plant: Plant) -> str:
@@ -42,12 +44,15 @@ def map_columns(region: FeasibilityMap) -> Iterator[Columns]:
     plant, words = region.problem.plant, np.array([label.name.lower() for label in Label])
     names = ["ifr", *["efr"] * region.closed_loop, "proven", "lost_at"]
     numbers = {own_name(name, plant): getattr(region, name).ravel() for name in names}
+    sampled = region.between_limit is not None and plant.kind != "discrete"
+    grazes = {name: getattr(region, name).ravel() for name in ("between_constraint", "between_depth") if sampled}
     for start in range(0, max(region.labels.size, 1), _ROWS_AT_ONCE):
         flat = np.arange(start, min(start + _ROWS_AT_ONCE, region.labels.size))
         yield [
             *zip((state.name for state in plant.states), region.columns(flat), strict=True),
             (own_name("label", plant), words[region.labels.ravel()[flat]]),
             *((name, values[flat].astype(int)) for name, values in numbers.items()),
+            *((own_name(name, plant), _inert(values[flat])) for name, values in grazes.items()),
         ]
 
 
@@ -58,9 +63,9 @@ def trajectory_columns(trajectory: Trajectory) -> Iterator[Columns]:
         yield [(own_name("t", plant), t), *_courses(plant, trajectory.x[index], trajectory.u[index]), *number]
 
 
-def network_columns(result: "ConsensusSolution | NetworkRun") -> Iterator[Columns]:
+def network_columns(result: ConsensusSolution | NetworkRun) -> Iterator[Columns]:
     """One row for each agent and time. The leader is agent 0, and has no input."""
-    run: Any = getattr(result, "trajectory", result)
+    run = result if isinstance(result, NetworkRun) else result.trajectory
     plant = run.problem.plant
     for agent in range(run.x.shape[1]):
         courses = _courses(plant, run.x[:, agent], run.u[:, agent - 1] if agent else run.u[:0, 0])

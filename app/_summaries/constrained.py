@@ -3,7 +3,7 @@
 from typing import Any
 
 from feasym._summaries.columns import table
-from feasym._summaries.maps import heading
+from feasym._summaries.maps import budget, heading
 from feasym.solvers.constrained.comparison import Comparison
 from feasym.solvers.constrained.result import ConstrainedSolution
 
@@ -21,8 +21,11 @@ def solved(solution: ConstrainedSolution) -> tuple[list[str], dict[str, Any]]:
         iterates(solution),
         f"Its region has {inside} nodes ({inside / size:.1%}); {unknown} are unknown. Use it only there.",
     ]
+    if lasting := int(region.lasting.sum()):
+        lines.append(f"Outside it, {lasting} nodes are lasting: each run kept the constraints for {budget(region)}.")
     curves = {"cost": history.cost, "violation": history.violation, "region": history.region}
-    return lines, {"method": solution.method, "nodes": size, "efr": inside, "unknown": unknown, "history": curves}
+    counts = {"nodes": size, "efr": inside, "lasting": lasting, "unknown": unknown}
+    return lines, {"method": solution.method, **counts, "history": curves}
 
 
 def compared(comparison: Comparison) -> tuple[list[str], dict[str, Any]]:

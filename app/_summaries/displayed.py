@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from feasym._storage.kinds import is_a
 from feasym._summaries import maps, proofs
 from feasym._summaries.runs import run_lines
 from feasym.solvers.feasibility.result import FeasibilityMap
@@ -19,11 +20,13 @@ def summary(subject: Any) -> str:
             lines = _problem(subject)
         case FeasibilityMap() if subject.labels.size:
             lines = maps.summarise([subject], [])[0]
-            lines += proofs.summary(subject)[0] if hasattr(subject, "certificates") else []
+            lines += proofs.summary(subject)[0] if is_a(subject, "CertifiedMap", "CertifiedEFR") else []
         case Trajectory():
             lines = run_lines(subject) + ([f"The run {subject.reason}."] if subject.reason else [])
         case _:
             lines = [repr(subject), *([str(subject)] if str(subject) not in repr(subject) else [])]
+            if is_a(subject, "ConstrainedSolution", "Tuning") and subject.region.by_trend:
+                lines.append(maps.BY_TREND)
     return "\n".join(lines)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from feasym._summaries.maps import heading
 from feasym.solvers.core.arrays import Floats
 from feasym.solvers.core.polytope import Polytope
+from feasym.solvers.viability.goal_polytopes import GoalPolytopes
 from feasym.solvers.viability.result import LargestEFR
 
 _MOST_FACETS = 20
@@ -23,7 +24,7 @@ def summarise(region: LargestEFR) -> tuple[list[str], dict[str, Any]]:
     ]
     labels = {label.name.lower(): count for label, count in region.counts.items()}
     facts = {"model": problem.name, "nodes": size, "efr": inside, "unknown": unknown, "labels": labels}
-    if region.polytope is None and hasattr(region.safe_set, "sure"):
+    if region.polytope is None and isinstance(region.safe_set, GoalPolytopes):
         return [*lines, "The labels rest on one polytope for each number of steps; the decided ones are proven."], facts
     if (polytope := region.polytope) is None:
         return [*lines, "The labels rest on a grid and on runs of the safest input; they are not proven."], facts

@@ -13,7 +13,8 @@ def summary(proof: Any) -> tuple[list[str], dict[str, Any]]:
         return [str(proof)], found
     counts = tally(proof)
     lines = [f"{label}: {each['proven']} proven, {each['observed']} only observed" for label, each in counts.items()]
-    facts: dict[str, Any] = {"labels": counts, "unknown": int(proof.unknown.sum())}
+    facts: dict[str, Any] = {"labels": counts, "unknown": int(proof.unknown.sum()), "lasting": int(proof.lasting.sum())}
+    facts["by_trend"] = proof.by_trend
     if isinstance(proof, CertifiedEFR):
         facts["inner"], facts["outer"] = inner, outer = proof.shares
         lines.append(f"The proven inner set takes {inner:.1%} of the window, and the outer set {outer:.1%}.")

@@ -214,5 +214,5 @@ def tally(region: FeasibilityMap) -> dict[str, dict[str, int]]:
             "observed": count - proven,
         }
         for label, count in region.counts.items()
-        if count and label != Label.UNKNOWN
+        if count and label not in (Label.UNKNOWN, Label.LASTING)
     }

@@ -25,19 +25,25 @@ def command(
 ) -> None:
     """Prove a saved result, a Lyapunov function or a barrier function. The status is 1 if a barrier is not proven."""
     from feasym._saving import load_result
+    from feasym._summaries.maps import BY_TREND
+    from feasym.solvers.feasibility.result import FeasibilityMap
+    from feasym.solvers.hjb.result import HjbSolution
     from feasym.solvers.proofs.api import certify
+    from feasym.solvers.proofs.results import BarrierVerdict
 
     picture, is_file = o.picture_format(picture), Path(model).suffix.lower() == ".npz"
     if is_file + bool(lyapunov) + bool(barrier) != 1 or (is_file and settings):
         raise ModelError("give a saved result alone, or a model with either --lyapunov or --barrier.")
-    subject = load_result(model) if is_file else barrier or lyapunov
-    problem: Any = getattr(subject, "problem", None) if is_file else o.load(model, settings)
-    if problem is None:
-        raise ModelError(f"{model} holds no model; give a saved map, largest EFR or HJB solution.")
+    subject: Any = load_result(model) if is_file else barrier or lyapunov
+    if is_file and not isinstance(subject, FeasibilityMap | HjbSolution):
+        raise ModelError(f"{model} holds nothing to prove; give a saved map, largest EFR or HJB solution.")
+    problem = subject.problem if is_file else o.load(model, settings)
     with located("--budget"):
         limit: dict[str, Any] = {} if budget is None else {"budget": problem.plant.number(budget)}
     proof = certify(problem, subject, policy=policy or None, rate=rate, **limit)
     named = {"lyapunov": lyapunov, "barrier": barrier, "policy": policy, "rate": rate, "budget": budget}
-    report(as_json, *summary(proof), saved(proof, out / file_stem(model, "proof", **named, set=settings), picture))
-    if not getattr(proof, "valid", True):
+    lines, facts = summary(proof)
+    lines += [BY_TREND] * (isinstance(proof, FeasibilityMap) and proof.by_trend)
+    report(as_json, lines, facts, saved(proof, out / file_stem(model, "proof", **named, set=settings), picture))
+    if isinstance(proof, BarrierVerdict) and not proof.valid:
         raise typer.Exit(1)

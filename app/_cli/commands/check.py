@@ -16,6 +16,8 @@ def command(
 ) -> None:
     """Check a saved certificate again, without the search. The status is 1 if it is rejected."""
     from feasym._saving import load_result
+    from feasym._summaries.maps import BY_TREND
+    from feasym.solvers.feasibility.result import FeasibilityMap
     from feasym.solvers.proofs.api import check
 
     proof = load_result(path)
@@ -23,8 +25,8 @@ def command(
         cells = check(proof)
     lines = [f"The certificate holds: {cells:,} cells and runs of {proof.problem.name or 'the model'}."]
     facts: dict[str, Any] = {}
-    if hasattr(proof, "labels"):
-        lines.append("Labels that the map had proven by other means are not checked.")
+    if isinstance(proof, FeasibilityMap):
+        lines += ["Labels that the map had proven by other means are not checked.", *[BY_TREND] * proof.by_trend]
     else:
         more, facts = summary(proof)
         lines += more[0].splitlines()[:1]

@@ -31,6 +31,7 @@ def command(
     disturbance: o.Disturbance = None,
     target: o.Target = None,
     duration: o.Duration = None,
+    max_steps: Annotated[int | None, o.text_option("N", "A run that is still undecided by then is lasting.")] = None,
     closed_loop: Annotated[bool, typer.Option(help="Follow the closed loop, for the EFR.")] = True,
     trajectory: Annotated[list[str] | None, o.text_option("X1,X2,...", "Draw the run from this state.")] = None,
     explain: o.Explain = None,
@@ -77,6 +78,8 @@ def command(
         policy or fallback or target or duration or not closed_loop or len(controllers) > 1 or not problem.plant.inputs
     ):
         raise ModelError("--tune needs the endless loop of one MPC; leave out --policy, --fallback, goals and lists.")
+    if tune and max_steps is not None:
+        raise ModelError("--tune maps with the default budget of steps; leave out --max-steps.")
     wanted, acting, goal = (
         _share(share, problem),
         o.surroundings(problem, plant, disturbance),
@@ -93,7 +96,7 @@ def command(
         **goal,
     }
     named |= {"grid": grid, "at": at, "samples": samples, "set": settings, "ifr": not closed_loop}
-    named |= {"largest": largest, "tune": tune, "share": share, "certify": certify}
+    named |= {"largest": largest, "tune": tune, "share": share, "certify": certify, "max-steps": max_steps}
 
     reference, tuning = None, None
     if largest or tune:
@@ -108,7 +111,7 @@ def command(
         with cluster(scheduler) as executor:
             shared = {**acting, **goal, "grid": counts, "at": fixed, "samples": samples, "closed_loop": closed_loop}
             mapped = (
-                feasibility_map(problem, each, executor=executor, checkpoint=checkpoint, **shared)
+                feasibility_map(problem, each, executor=executor, checkpoint=checkpoint, max_steps=max_steps, **shared)
                 for each in controllers
             )
             regions = [tuning.region] if tuning else list(mapped)

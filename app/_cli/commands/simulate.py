@@ -31,6 +31,7 @@ def command(
     as_json: o.Json = False,
 ) -> None:
     """Run the closed loop from one state. It stops, with status 1, where the MPC has no solution."""
+    from feasym._storage.kinds import saved_fields
     from feasym._summaries.runs import run_lines
     from feasym.solvers.loop.simulation import simulate
 
@@ -53,7 +54,7 @@ def command(
     named = {"policy": policy, "fallback": fallback, "plant": plant, "disturbance": disturbance, "signal": signal}
     stem = file_stem(model, "run", x0=x0, duration=duration, **mpc, **named, set=settings)
     files = saved(run, out / stem, picture, csv=True)
-    facts = {key: getattr(run, key) for key in ("cost", "stopped_at", "violated_at", "between_at", "clipped", "reason")}
+    facts = {key: value for key, value in saved_fields(run).items() if key not in ("problem", "t", "x", "u")}
     report(as_json, run_lines(run), {"model": problem.name, "time": run.t[-1], "state": run.x[-1]} | facts, files)
     if run.reason:
         raise SolverError(f"The run {run.reason}.")
