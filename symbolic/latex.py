@@ -1,28 +1,12 @@
-"""Plants and problems as LaTeX, for notebooks and papers."""
+"""Formulas as LaTeX, for notebooks and papers."""
 
 import re
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import sympy as sp
 from sympy.core.function import AppliedUndef
 
 from feasym.symbolic.algebra import rewrite
-
-if TYPE_CHECKING:
-    from feasym.symbolic.plant import Plant
-    from feasym.symbolic.problem import Problem
-
-_MOST_DEFINITIONS = 30
-
-
-def plant_latex(plant: "Plant") -> str:
-    return _aligned(_plant_lines(plant))
-
-
-def problem_latex(problem: "Problem") -> str:
-    costs = {r"\ell": problem.cost.stage, "V_f": problem.cost.terminal}
-    lines = [f"{name} &= {math(cost)}" for name, cost in costs.items() if cost != 0]
-    return _aligned([*_plant_lines(problem.plant), *lines, *(f"& {math(c.relation)}" for c in problem.constraints)])
 
 
 def math(value: Any) -> str:
@@ -42,21 +26,5 @@ def decimal(node: sp.Basic) -> sp.Basic:
     return sp.Float(node, 6) if node.is_Float or (node.is_Rational and node.q > 16) else node
 
 
-def _plant_lines(plant: "Plant") -> list[str]:
-    operator = {"continuous": r"\frac{{d}}{{dt}} {}", "discrete": "{{{}}}^{{+}}"}.get(plant.kind)
-    operator = operator or "D^{{" + math(plant.order).replace("{", "{{").replace("}", "}}") + "}} {}"
-    lines = [
-        f"{operator.format(math(x))} &= {math(f)}"
-        for i, (x, f) in enumerate(plant.dynamics.items())
-        if i not in plant.held
-    ]
-    lines += [f"{math(name)} &= {math(value)}" for name, value in list(plant.definitions.items())[:_MOST_DEFINITIONS]]
-    lines += [r"&\vdots"] * (len(plant.definitions) > _MOST_DEFINITIONS)
-    lines += [
-        rf"{math(v.symbol)} &\in \left[{math(v.low)}, {math(v.high)}\right]" for v in plant.inputs + plant.disturbances
-    ]
-    return lines + [f"{math(name)} &= {math(value)}" for name, value in plant.parameters.items()]
-
-
-def _aligned(lines: list[str]) -> str:
+def aligned(lines: list[str]) -> str:
     return r"\begin{aligned}" + r" \\ ".join(lines) + r"\end{aligned}"

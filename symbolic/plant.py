@@ -12,11 +12,11 @@ import sympy as sp
 from numpy.typing import NDArray
 from sympy.core.function import AppliedUndef
 
+from feasym.symbolic import latex
 from feasym.symbolic.algebra import TIME, degree, nodes, prev, rewrite, substitute, symbols_in
 from feasym.symbolic.declarations import Table, declare, in_order, overridden, parameter_values, real, written_out
 from feasym.symbolic.errors import ModelError, choice, located, shorten, suggestion
 from feasym.symbolic.expressions import Expression, expression
-from feasym.symbolic.latex import plant_latex
 from feasym.symbolic.lookup import LookUp
 from feasym.symbolic.parsing import Scope, fold
 from feasym.symbolic.sizes import require_floats
@@ -24,6 +24,7 @@ from feasym.symbolic.timing import KINDS, check_order, check_step, check_substep
 from feasym.symbolic.variables import Variable, as_symbol
 
 VARIABLES = ("states", "inputs", "disturbances", "signals")
+_MOST_DEFINITIONS = 30  # that are typeset
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -250,9 +251,28 @@ class Plant:
         state = {name: getattr(self, name) for name in self.__dataclass_fields__}
         return _restore, ({key: dict(v) if isinstance(v, Mapping) else v for key, v in state.items()},)
 
+    def latex_lines(self) -> list[str]:
+        operator = {"continuous": r"\frac{{d}}{{dt}} {}", "discrete": "{{{}}}^{{+}}"}.get(self.kind)
+        operator = operator or "D^{{" + latex.math(self.order).replace("{", "{{").replace("}", "}}") + "}} {}"
+        lines = [
+            f"{operator.format(latex.math(x))} &= {latex.math(f)}"
+            for i, (x, f) in enumerate(self.dynamics.items())
+            if i not in self.held
+        ]
+        lines += [
+            f"{latex.math(name)} &= {latex.math(value)}"
+            for name, value in list(self.definitions.items())[:_MOST_DEFINITIONS]
+        ]
+        lines += [r"&\vdots"] * (len(self.definitions) > _MOST_DEFINITIONS)
+        lines += [
+            rf"{latex.math(v.symbol)} &\in \left[{latex.math(v.low)}, {latex.math(v.high)}\right]"
+            for v in self.inputs + self.disturbances
+        ]
+        return lines + [f"{latex.math(name)} &= {latex.math(value)}" for name, value in self.parameters.items()]
+
     def _latex(self, _: Any = None) -> str:
         """What `sympy.latex` gives."""
-        return plant_latex(self)
+        return latex.aligned(self.latex_lines())
 
     def _repr_latex_(self) -> str:
         return f"$${self._latex()}$$"

@@ -12,7 +12,7 @@ from feasym.symbolic.algebra import symbols_in
 from feasym.symbolic.declarations import Table
 from feasym.symbolic.errors import ModelError, choice, located, shorten, whole_number
 from feasym.symbolic.expressions import Constraint, Expression, expression
-from feasym.symbolic.latex import problem_latex
+from feasym.symbolic.latex import aligned, math
 from feasym.symbolic.mpc import MPC
 from feasym.symbolic.network import Network, bound
 from feasym.symbolic.parsing import fold
@@ -110,7 +110,9 @@ class Problem:
 
     def _latex(self, _: Any = None) -> str:
         """What `sympy.latex` gives."""
-        return problem_latex(self)
+        costs = {r"\ell": self.cost.stage, "V_f": self.cost.terminal}
+        lines = [f"{name} &= {math(cost)}" for name, cost in costs.items() if cost != 0]
+        return aligned([*self.plant.latex_lines(), *lines, *(f"& {math(c.relation)}" for c in self.constraints)])
 
     def _repr_latex_(self) -> str:
         return f"$${self._latex()}$$"

@@ -11,8 +11,8 @@ from matplotlib.figure import Figure
 
 from feasym._plot import plot
 from feasym._plot.maps import meanings
+from feasym._report.pictures import Picture
 from feasym._report.runs import ENDINGS, Runs
-from feasym._report.sections import Picture
 from feasym._summaries.maps import grazing
 from feasym.solvers.core.arrays import describe
 from feasym.solvers.feasibility.result import FeasibilityMap, Label

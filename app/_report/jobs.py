@@ -12,9 +12,10 @@ from feasym._plot.maps import meanings
 from feasym._report.equations import equations
 from feasym._report.explorer import Explorer
 from feasym._report.mathml import formula
+from feasym._report.pictures import Picture
 from feasym._report.request import Request
 from feasym._report.runs import Runs, runs_of
-from feasym._report.sections import Picture, Section, Table, share
+from feasym._report.sections import Section, Table, share
 from feasym._summaries.maps import BY_TREND, budget, extent, graze_notes
 from feasym.solvers.core.grid import Grid
 from feasym.solvers.feasibility.mapping import solve_map

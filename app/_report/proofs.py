@@ -4,7 +4,8 @@ from typing import Any
 
 from feasym._report.choice import TITLES
 from feasym._report.jobs import Study
-from feasym._report.sections import Picture, Section
+from feasym._report.pictures import Picture
+from feasym._report.sections import Section
 from feasym._storage.kinds import is_a
 from feasym.solvers.core.model import lowered
 from feasym.solvers.feasibility.result import FeasibilityMap

@@ -96,10 +96,10 @@ KINDS = {
 
     "ConsensusSolution": Kind("solvers.consensus.result:ConsensusSolution",
         "problem method policy trajectory history agreed baselines", *_NETWORK, derived="cost consensus_time triggers"),
-    "NetworkRun": Kind("solvers.consensus.result:NetworkRun",
+    "NetworkRun": Kind("solvers.consensus.network_run:NetworkRun",
         "problem step t x u errors drift threshold bursts costs consensus_time diverged_at", *_NETWORK,
         derived="cost triggers"),
-    "Baseline": Kind("solvers.consensus.result:Baseline", "gain cost consensus_time events"),
+    "Baseline": Kind("solvers.consensus.network_run:Baseline", "gain cost consensus_time events"),
     "NetworkPolicy": Kind("solvers.consensus.policy:NetworkPolicy", "gain outer inner lead delay"),
 
     "AttractionRegion": Kind("solvers.proofs.results:AttractionRegion", "certificate limit",

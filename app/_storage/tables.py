@@ -7,7 +7,8 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from feasym.solvers.consensus.result import ConsensusSolution, NetworkRun
+from feasym.solvers.consensus.network_run import NetworkRun
+from feasym.solvers.consensus.result import ConsensusSolution
 from feasym.solvers.core.arrays import Floats
 from feasym.solvers.feasibility.result import FeasibilityMap, Label
 from feasym.solvers.loop.trajectory import Trajectory

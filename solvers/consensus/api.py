@@ -7,15 +7,15 @@ import numpy as np
 from feasym.solvers.consensus import gains
 from feasym.solvers.consensus.actor_critic import UNITS, ActorCritic, random_layer
 from feasym.solvers.consensus.costate import policy_iteration
+from feasym.solvers.consensus.evaluation import as_starts, find_baselines, require_finite, stride_for
 from feasym.solvers.consensus.learning import Improver, Learner
 from feasym.solvers.consensus.paper import EventLearner
 from feasym.solvers.consensus.policy import NetworkPolicy
-from feasym.solvers.consensus.result import Baseline, ConsensusSolution, NetworkRun
+from feasym.solvers.consensus.result import ConsensusSolution
 from feasym.solvers.consensus.running import Course, Episode
-from feasym.solvers.consensus.system import MAX_STEPS, System, lowered_network
-from feasym.solvers.core.arrays import Floats, as_states
+from feasym.solvers.consensus.system import System, lowered_network
+from feasym.solvers.core.arrays import Floats
 from feasym.solvers.core.options import positive, seed_of
-from feasym.solvers.loop.trajectory import MAX_RECORDED
 from feasym.symbolic.algebra import symbols_in
 from feasym.symbolic.consensus import network_of
 from feasym.symbolic.errors import ModelError, SolverError, choice, located, whole_number
@@ -24,7 +24,6 @@ from feasym.symbolic.problem import Problem
 METHODS = ("costate", "actor-critic", "paper")
 MAX_STARTS = 10_000
 _PAPER_RATE = 0.01
-_DEFAULT_SAMPLES, _DEFAULT_NUMBERS = 20_001, 3_000_000
 
 
 def solve_consensus(
@@ -54,7 +53,7 @@ def solve_consensus(
     system = lowered_network(problem)
     method = _method(system, method, gain, starts, learning_rate)
     random = np.random.default_rng(None if seed is None else seed_of(seed))
-    stride, starts = _stride(system, samples), _training_starts(system, starts, random)
+    stride, starts = stride_for(system, samples), _training_starts(system, starts, random)
     policy = None if gain is None else gains.fixed(system, gain)
     if feedforward is not None:
         if policy is None:
@@ -76,27 +75,10 @@ def solve_consensus(
     episode = Episode(Course(system), policy, system.start, stride, at_event)
     agreed = np.array([episode.agrees_by(system.network.deadline), *others])
     solution = ConsensusSolution(problem, method, policy, episode.result(), np.array(history), agreed, baselines)
-    _require_finite(solution.trajectory, solution)
+    require_finite(solution.trajectory, solution)
     if system.network.deadline is not None and not agreed[0]:
         raise SolverError(_missed(solution, system.network.deadline), solution)
     return solution
-
-
-def run_policy(problem: Problem, policy: NetworkPolicy, start: Any, samples: int | str | None) -> NetworkRun:
-    system = lowered_network(problem)
-    states = system.start[None] if start is None else _as_starts(system, start, "start")
-    if len(states) != 1:
-        raise ModelError(f"start: got {len(states)} starts; give one, and call this again for each other.")
-    run = Episode(Course(system), policy, states[0], _stride(system, samples)).result()
-    _require_finite(run, run)
-    return run
-
-
-def find_baselines(problem: Problem, common: NetworkPolicy | None = None) -> tuple[Baseline, Baseline]:
-    """No control and the best common gain, from the model's start."""
-    system = lowered_network(problem)
-    common = common or gains.best_common(system, system.start[None])[0].policy
-    return _baseline(system, NetworkPolicy.linear(np.zeros_like(common.gain))), _baseline(system, common)
 
 
 def _method(system: System, method: str | None, gain: Any, starts: Any, rate: Any) -> str:
@@ -114,28 +96,6 @@ def _method(system: System, method: str | None, gain: Any, starts: Any, rate: An
     return name
 
 
-def _stride(system: System, samples: int | str | None) -> int:
-    width = (system.size + 1) * (2 * system.n + system.m)
-    with located("samples"):
-        if samples is None:
-            samples = max(2, min(_DEFAULT_SAMPLES, _DEFAULT_NUMBERS // width))
-        count = system.steps + 1 if samples == "all" else min(whole_number(samples, 2, MAX_STEPS), system.steps + 1)
-        if count * width > MAX_RECORDED:
-            raise ModelError(f"{count:,} samples of {system.size:,} followers are too many to keep; ask for fewer.")
-    return -(-system.steps // (count - 1))
-
-
-def _as_starts(system: System, given: Any, what: str) -> Floats:
-    """(start, agent, state). With one state an agent, the last axis may be left out."""
-    agents = system.size + 1
-    if system.n == 1 and np.asarray(given, dtype=object).shape[-1:] == (agents,):
-        given = np.asarray(given)[..., None]
-    states = as_states(given, system.problem.plant, what)
-    if states.shape[-2:] != system.start.shape:
-        raise ModelError(f"{what}: got the shape {states.shape}; give {agents} states a start, the leader's first.")
-    return states.reshape(-1, *system.start.shape)
-
-
 def _training_starts(system: System, given: Any, random: np.random.Generator) -> Floats:
     """The model's own start, and then the others."""
     if given is None:
@@ -144,7 +104,7 @@ def _training_starts(system: System, given: Any, random: np.random.Generator) ->
         with located("starts"):
             count, (low, high) = whole_number(given, 1, MAX_STARTS), system.model.window.T
         given = random.uniform(low, high, (count, *system.start.shape))
-    return np.concatenate([system.start[None], _as_starts(system, given, "starts")])
+    return np.concatenate([system.start[None], as_starts(system, given, "starts")])
 
 
 def _first_policy(
@@ -157,20 +117,6 @@ def _first_policy(
     # The units level off at ten tolerances, so that small errors can have a gain of their own.
     inner = np.eye(system.n) / (10 * system.network.tolerance)
     return common.with_units(np.tile(inner, (system.size, 1, 1))), policy_iteration
-
-
-def _baseline(system: System, policy: NetworkPolicy) -> Baseline:
-    run = Episode(Course(system), policy, system.start).result()
-    return Baseline(policy.gain[0], run.cost, run.consensus_time, run.events if policy.gain.any() else 0)
-
-
-def _require_finite(run: NetworkRun, diagnostics: Any) -> None:
-    if run.diverged_at is not None:
-        raise SolverError(
-            f"The run diverged at t = {run.diverged_at:g}; try a smaller [time] step, another gain, "
-            "or a shorter rest or tighter trigger.",
-            diagnostics,
-        )
 
 
 def _missed(solution: ConsensusSolution, deadline: float) -> str:

@@ -7,8 +7,8 @@ import numpy as np
 
 from feasym.solvers.consensus import kernels
 from feasym.solvers.consensus.kernels import EVENT, HOLDING, Law, Live, Tape, Watch
+from feasym.solvers.consensus.network_run import NetworkRun
 from feasym.solvers.consensus.policy import NetworkPolicy
-from feasym.solvers.consensus.result import NetworkRun
 from feasym.solvers.consensus.system import System
 from feasym.solvers.core.arrays import Floats, Ints
 from feasym.solvers.core.caputo import WORK_AT_ONCE, Rule, Stepper, escape_size
