@@ -12,7 +12,7 @@ from mpmath import iv
 
 import feasym as fs
 from feasym.solvers.proofs.search import Boxes, Verdict, branch_and_bound
-from feasym.solvers.proofs.system import System
+from feasym.solvers.proofs.system import IntervalModel
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from proof_oracle import QUADRATIC, dubins_lost, pendulum_share, sampled_level, van_der_pol
@@ -20,7 +20,7 @@ from proof_oracle import QUADRATIC, dubins_lost, pendulum_share, sampled_level, 
 
 def per_box(problem, value, policy, budget):
     """The mean-value bound of dV/dt: inside the search, which is made to halve every box, and in mpmath.iv."""
-    plant, system = problem.plant, System(problem, False)
+    plant, system = problem.plant, IntervalModel(problem, False)
     rates = [plant.bind(f).subs(dict(zip(plant.u, policy, strict=True))) for f in plant.f]
     change = sum(sp.diff(value, x) * f for x, f in zip(plant.x, rates, strict=True))
     bounds = system.bounds(system.x, [ca.vec(system.of_states([change])(system.x))])

@@ -56,8 +56,8 @@ def real_jacobian(column: Iterable[sp.Expr], variables: Iterable[sp.Symbol]) -> 
         return sp.S.Zero if isinstance(node, sp.DiracDelta) else back.get(node, node)
 
     values = [substitute(value, real) for value in column]
-    slopes = [rewrite(value.diff(real[variable]), restored) for value in values for variable in variables]
-    return sp.Matrix(len(column), len(variables), slopes)
+    entries = [rewrite(value.diff(real[variable]), restored) for value in values for variable in variables]
+    return sp.Matrix(len(column), len(variables), entries)
 
 
 def tables_in(*expressions: sp.Basic) -> set[str]:

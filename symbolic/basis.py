@@ -109,8 +109,8 @@ def derivative(value: sp.Expr, symbol: sp.Symbol) -> sp.Expr:
     if not value.has(sp.Abs, sp.sign, sp.Heaviside):
         return value.diff(symbol)
     real = {each: sp.Dummy(real=True) for each in symbols_in(value) | {symbol}}
-    slope = rewrite(value.xreplace(real).diff(real[symbol]), lambda n: sp.S.Zero if n.func is sp.DiracDelta else n)
-    return slope.xreplace({dummy: each for each, dummy in real.items()})
+    found = rewrite(value.xreplace(real).diff(real[symbol]), lambda n: sp.S.Zero if n.func is sp.DiracDelta else n)
+    return found.xreplace({dummy: each for each, dummy in real.items()})
 
 
 def _symbols(given: Any) -> list[sp.Symbol]:

@@ -129,14 +129,14 @@ class NetworkEquations:
     def optimal_input(self, follower: int, value: Expression) -> sp.Matrix:
         """The u_i that minimises the Bellman residual, with the bounds left aside."""
         u = self.inputs(follower)
-        slope = sp.Matrix([self.bellman_residual(follower, value)]).jacobian(u).T
-        curvature = slope.jacobian(u)
-        if curvature.has(*u) or curvature.is_positive_definite is False:
+        gradient = sp.Matrix([self.bellman_residual(follower, value)]).jacobian(u).T
+        hessian = gradient.jacobian(u)
+        if hessian.has(*u) or hessian.is_positive_definite is False:
             raise ModelError(
                 "[cost] stage: the optimal input needs dynamics affine in the inputs and a cost that is "
                 "quadratic and positive in them; add a term such as u**2."
             )
-        return -curvature.LUsolve(slope.xreplace(dict.fromkeys(u, sp.S.Zero)))
+        return -hessian.LUsolve(gradient.xreplace(dict.fromkeys(u, sp.S.Zero)))
 
     def _heard(self, follower: int) -> dict[int, sp.Expr]:
         with located("follower"):

@@ -78,8 +78,8 @@ class InputCost:
         stage = nominal(plant, problem.cost.stage) if stage is None else stage
         if not u:
             raise ModelError("[inputs]: a policy needs at least one; add it with its bounds, such as u = [-inf, inf].")
-        slopes = sp.Matrix([derivative(stage, each) for each in u])
-        weight = sp.Matrix([[_without(derivative(slope, each) / 2, u) for each in u] for slope in slopes])
+        gradient = sp.Matrix([derivative(stage, each) for each in u])
+        weight = sp.Matrix([[_without(derivative(entry, each) / 2, u) for each in u] for entry in gradient])
         if symbols_in(*weight) & set(u) or _jumps(stage, u):
             raise ModelError(
                 "[cost] stage: it is not quadratic in the inputs, so the greedy policy has no formula; "
@@ -90,7 +90,7 @@ class InputCost:
                 "[cost] stage: its weight on the inputs is not positive definite; "
                 f"add a term such as {' + '.join(f'{each}**2' for each in u)}."
             )
-        cheapest = _solved(weight, -slopes.xreplace(dict.fromkeys(u, sp.S.Zero)) / 2)
+        cheapest = _solved(weight, -gradient.xreplace(dict.fromkeys(u, sp.S.Zero)) / 2)
         bounds = tuple((plant.bind(each.low), plant.bind(each.high)) for each in plant.inputs)
         with located("[cost] saturation"):
             saturations = _saturations(problem.cost.saturation, u, weight, cheapest, bounds)
@@ -151,13 +151,13 @@ class InputCost:
                 move = _solved(self.weight[loose, loose], (self.weight * (target - u))[loose, :])
                 for k, change in zip(loose, move, strict=True):
                     u[k] += change
-            slope, tests = self.weight * (u - target), []
+            gradient, tests = self.weight * (u - target), []
             for k, (side, (low, high)) in enumerate(zip(face, self.bounds, strict=True)):
                 if side is None:  # with some slack, so that rounding leaves no crack between two faces
                     tests += [u[k] >= low - _ROUNDING * (1 + abs(low))] if low.is_finite else []
                     tests += [u[k] <= high + _ROUNDING * (1 + abs(high))] if high.is_finite else []
                 else:
-                    tests.append(slope[k] <= 0 if side else slope[k] >= 0)
+                    tests.append(gradient[k] <= 0 if side else gradient[k] >= 0)
             branches.append((u, sp.And(*tests)))
         cases = (
             sp.Piecewise(*((u[k], test) for u, test in branches), (target[k], True), evaluate=False) for k in range(m)
@@ -199,10 +199,10 @@ def hjb_residual(problem: Problem, value: Expression, policy: Any = None) -> sp.
     plant = problem.plant
     with located("value"):
         value = of_states(value, plant)
-    slope = sp.Matrix([derivative(value, x) for x in plant.x])
+    gradient = sp.Matrix([derivative(value, x) for x in plant.x])
     if policy is None and plant.u and plant.kind != "discrete":
         drift, gains = affine_split(plant)
-        return slope.dot(drift) + InputCost.of(problem).least(gains.T * slope)
+        return gradient.dot(drift) + InputCost.of(problem).least(gains.T * gradient)
     if policy is None:
         inputs = greedy_policy(problem, value) if plant.u else []
     else:
@@ -212,7 +212,7 @@ def hjb_residual(problem: Problem, value: Expression, policy: Any = None) -> sp.
     if plant.kind == "discrete":
         change = _after_a_step(plant, value) - value
     else:
-        change = slope.dot([nominal(plant, rate) for rate in plant.f])
+        change = gradient.dot([nominal(plant, rate) for rate in plant.f])
     if problem.cost.saturation:
         return substitute(change, applied) + InputCost.of(problem).stage(inputs)
     return substitute(change + nominal(plant, problem.cost.stage), applied)

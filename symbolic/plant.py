@@ -195,8 +195,8 @@ class Plant:
     def samples_exactly(self) -> bool:
         """Whether one matrix exponential gives the step, whatever values the signals take."""
         signals = {signal.symbol for signal in self.signals}
-        slopes = (self.expand(rate).diff(state) for rate in self.f for state in self.x)
-        return self.is_linear and not (signals and signals & symbols_in(*slopes))
+        jacobian = (self.expand(rate).diff(state) for rate in self.f for state in self.x)
+        return self.is_linear and not (signals and signals & symbols_in(*jacobian))
 
     def expand(self, value: sp.Basic) -> Any:
         """`value` with the definitions and the tables written out."""

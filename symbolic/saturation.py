@@ -10,21 +10,21 @@ _INSIDE = 1 - sp.Rational(1, 10**15)  # on a bound the costs are 0·log(0), or i
 
 
 @dataclass(frozen=True)
-class Shape:
+class Sigmoid:
     """An odd function s = σ(z) onto (-1, 1), of slope 1 at 0.
 
-    slope: σ' as a function of s. area: ∫σ dz from 0. inverse_area: ∫σ⁻¹ ds from 0.
+    derivative: σ' as a function of s. area: ∫σ dz from 0. inverse_area: ∫σ⁻¹ ds from 0.
     """
 
     function: Formula
     inverse: Formula
-    slope: Formula
+    derivative: Formula
     area: Formula
     inverse_area: Formula
 
 
-def _logistic(function: Formula) -> Shape:
-    return Shape(
+def _logistic(function: Formula) -> Sigmoid:
+    return Sigmoid(
         function,
         sp.atanh,
         lambda s: 1 - s**2,
@@ -37,14 +37,14 @@ SHAPES = {
     "tanh": _logistic(sp.tanh),
     # At equal slope the sigmoid 2/(1 + exp(-2z)) - 1 is tanh z, which has no overflow in it or its derivative.
     "sigmoid": _logistic(sp.tanh),
-    "arctan": Shape(
+    "arctan": Sigmoid(
         lambda z: 2 / sp.pi * sp.atan(sp.pi * z / 2),
         lambda s: 2 / sp.pi * sp.tan(sp.pi * s / 2),
         lambda s: sp.cos(sp.pi * s / 2) ** 2,
         lambda z: 2 / sp.pi * z * sp.atan(sp.pi * z / 2) - 2 / sp.pi**2 * sp.log(1 + (sp.pi * z / 2) ** 2),
         lambda s: -4 / sp.pi**2 * sp.log(sp.cos(sp.pi * s / 2)),
     ),
-    "softsign": Shape(
+    "softsign": Sigmoid(
         lambda z: z / (1 + sp.Abs(z)),
         lambda s: s / (1 - sp.Abs(s)),
         lambda s: (1 - sp.Abs(s)) ** 2,
@@ -89,7 +89,7 @@ class Saturation:
         return -2 * ((self._middle - self.rest) * demand + self._half * self._reach * area)
 
     @property
-    def _shape(self) -> Shape:
+    def _shape(self) -> Sigmoid:
         return SHAPES[self.name]
 
     @property
@@ -106,7 +106,7 @@ class Saturation:
 
     @property
     def _reach(self) -> sp.Expr:
-        return self._half * self._shape.slope(self._share(self.rest))
+        return self._half * self._shape.derivative(self._share(self.rest))
 
     def _share(self, u: sp.Expr) -> sp.Expr:
         return (u - self._middle) / self._half

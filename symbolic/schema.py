@@ -23,7 +23,7 @@ def _key(description: str, options: tuple[str, ...] = ()) -> Any:
     return Field(None, description=description, json_schema_extra={"enum": list(options)} if options else None)
 
 
-class Table(BaseModel):
+class FileTable(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, defer_build=True)
     short_form: ClassVar[str] = ""  # the key whose value may stand for the whole table
 
@@ -52,7 +52,7 @@ class Table(BaseModel):
         return reference
 
 
-class Range(Table):
+class Range(FileTable):
     short_form = "range"
     range: Pair = Field(description="[low, high]: a state's window, which is not a constraint, or else hard bounds.")
     unit: str = _key("Shown in pictures, and compared with a log's. Nothing is converted.")
@@ -70,13 +70,13 @@ class Disturbance(Range):
     nominal: Value = _key("The usual value; the midpoint by default.")
 
 
-class LookUpTable(Table):
+class LookUpTable(FileTable):
     x: list[Value] | str = Field(description="The rising arguments, or the name of a list-valued parameter.")
     y: list[Value] | str = Field(description="The values, or the name of a list-valued parameter.")
     kind: str = _key("How to interpolate; linear by default.", ("linear", "cubic"))
 
 
-class ConstraintTable(Table):
+class ConstraintTable(FileTable):
     short_form = "expr"
     expr: str = _key('A closed relation, such as "-1 <= x <= 1" or "x <= 0 or y >= 2".')
     polygon: list[Pair] = _key("The vertices of a polygon to keep out of, in order.")
@@ -86,7 +86,7 @@ class ConstraintTable(Table):
     weight: Value = _key("The price of a unit of soft violation.")
 
 
-class Time(Table):
+class Time(FileTable):
     kind: str = _key("What [dynamics] gives: the derivative (default), the next value or a Caputo derivative.", KINDS)
     order: Value = _key("The order of a Caputo derivative, above 0 and at most 1.")
     step: Value = _key("The sampling time. Inputs are held over a step.")
@@ -94,13 +94,13 @@ class Time(Table):
     substeps: Value = _key("Substeps of euler or rk4 in one step; 1 by default.")
 
 
-class CostTable(Table):
+class CostTable(FileTable):
     stage: Value = _key("Summed once a step by MPCs and constrained policies; integrated by HJB solvers and networks.")
     terminal: Value = _key("Paid once, on the last predicted state.")
     saturation: str = _key("Trade the quadratic input cost for the one with this smooth saturation.", SATURATIONS)
 
 
-class BasesTable(Table):
+class BasesTable(FileTable):
     critic: Value | list[Value] = _key("The value function's features: expressions, or the monomials' degree.")
     actor: Value | list[Value] = _key("The policy's features: expressions, or the monomials' degree.")
 
@@ -110,17 +110,19 @@ def _mpc_key(option: Option) -> Any:
     return kind, Field(description=option.description) if option.required else _key(option.description, option.choices)
 
 
-MPCTable: Any = create_model("MPCTable", __base__=Table, **{key: _mpc_key(option) for key, option in OPTIONS.items()})
+MPCTable: Any = create_model(
+    "MPCTable", __base__=FileTable, **{key: _mpc_key(option) for key, option in OPTIONS.items()}
+)
 
 
-class TriggerTable(Table):
+class TriggerTable(FileTable):
     relative: Value = _key("The part of the threshold that is proportional to the local error.")
     amplitude: Value = _key("The start of the part of the threshold that decays.")
     decay: Value = _key("The rate at which that part decays.")
     floor: Value = _key("The least threshold; a thousandth of the tolerance by default.")
 
 
-class NetworkTable(Table):
+class NetworkTable(FileTable):
     # The shapes of the lists are checked by `Network`, which knows how many followers there are.
     adjacency: list[Any] = _key("One row a follower: the weight with which it hears each other one.")
     edges: list[Any] = _key("The graph as a list of edges, in place of adjacency.")
@@ -137,7 +139,7 @@ class NetworkTable(Table):
     tolerance: Value = _key("The distance to the leader that counts as agreement.")
 
 
-class ModelFile(Table):
+class ModelFile(FileTable):
     """A feasym model. Wherever a number stands, an expression of parameters may stand, in quotes."""
 
     format: int = _key("The version of this file format; 1 when absent.")

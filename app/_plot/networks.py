@@ -10,7 +10,8 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
 from feasym._plot.canvas import BLUE, LINES, VERMILION, Canvas
-from feasym.solvers.consensus.result import ConsensusSolution, NetworkRun
+from feasym.solvers.consensus.network_run import NetworkRun
+from feasym.solvers.consensus.result import ConsensusSolution
 from feasym.symbolic.consensus import network_of
 from feasym.symbolic.errors import choice, located
 

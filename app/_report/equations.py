@@ -7,7 +7,7 @@ import sympy as sp
 from markupsafe import Markup
 
 from feasym._report.mathml import changed, formula
-from feasym._report.sections import Section, Table
+from feasym._report.sections import PageTable, Section
 from feasym.symbolic.plant import Plant
 from feasym.symbolic.problem import Problem
 from feasym.symbolic.variables import Variable
@@ -24,15 +24,17 @@ def model_section(problem: Problem) -> Section:
     limits = [(c.name, formula(c.relation)) for c in problem.constraints]
     keys = problem.mpc.table().items() if problem.mpc else ()
     tables = [
-        Table("Dynamics", (), dynamics, "equations"),
+        PageTable("Dynamics", (), dynamics, "equations"),
         equations("Definitions", plant.definitions.items()),
-        Table("Constraints", (), limits),
-        Table("Cost", (), [(name, formula(value)) for name, value in costs.items() if value != 0]),
-        Table("Variables", ("name", "role", "unit", "range"), list(_variables(plant))),
+        PageTable("Constraints", (), limits),
+        PageTable("Cost", (), [(name, formula(value)) for name, value in costs.items() if value != 0]),
+        PageTable("Variables", ("name", "role", "unit", "range"), list(_variables(plant))),
         equations("Parameters", plant.parameters.items()),
         equations("Setpoint", problem.setpoint),
-        Table("Look-up tables", (), [(name, f"{t.kind}, on {len(t.x)} points") for name, t in plant.tables.items()]),
-        Table("MPC", (), [(key, "; ".join(v) if isinstance(v, list) else str(v)) for key, v in keys]),
+        PageTable(
+            "Look-up tables", (), [(name, f"{t.kind}, on {len(t.x)} points") for name, t in plant.tables.items()]
+        ),
+        PageTable("MPC", (), [(key, "; ".join(v) if isinstance(v, list) else str(v)) for key, v in keys]),
     ]
     notes = ["A state's range is the window that is drawn, not a constraint. The inputs' bounds are hard."]
     notes += [f"The cost of the inputs is that of the {cost.saturation} saturation."] * bool(cost.saturation)
@@ -44,8 +46,8 @@ def model_section(problem: Problem) -> Section:
     return Section(_headline(problem), [*(table for table in tables if table.rows), " ".join(notes)])
 
 
-def equations(title: str, pairs: Iterable[tuple[sp.Symbol, Any]]) -> Table:
-    return Table(title, (), [(formula(name), "=", formula(value)) for name, value in pairs], "equations")
+def equations(title: str, pairs: Iterable[tuple[sp.Symbol, Any]]) -> PageTable:
+    return PageTable(title, (), [(formula(name), "=", formula(value)) for name, value in pairs], "equations")
 
 
 def _moving(plant: Plant) -> list[sp.Symbol]:

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from feasym._plot import plot
 from feasym._plot.maps import meanings
 from feasym._report.pictures import Picture
-from feasym._report.runs import ENDINGS, Runs
+from feasym._report.runs import ENDINGS, StoredRuns
 from feasym._summaries.maps import grazing
 from feasym.solvers.core.arrays import describe
 from feasym.solvers.feasibility.result import FeasibilityMap, Label
@@ -37,10 +37,10 @@ class Explorer:
 
     region: FeasibilityMap
     sheets: list[Sheet]
-    runs: Runs
+    runs: StoredRuns
 
     @classmethod
-    def of(cls, region: FeasibilityMap, runs: Runs, **options: Any) -> "Explorer":
+    def of(cls, region: FeasibilityMap, runs: StoredRuns, **options: Any) -> "Explorer":
         return cls(region, [_sheet(name, part, options) for name, part in _slices(region)], runs)
 
     def for_script(self) -> dict[str, Any]:
@@ -73,7 +73,7 @@ class Explorer:
         }
 
 
-def runs_for_script(runs: Runs) -> dict[str, Any]:
+def runs_for_script(runs: StoredRuns) -> dict[str, Any]:
     return {
         "step": runs.step,
         "endings": ENDINGS,

@@ -14,8 +14,8 @@ from feasym._report.explorer import Explorer
 from feasym._report.mathml import formula
 from feasym._report.pictures import Picture
 from feasym._report.request import Request
-from feasym._report.runs import Runs, runs_of
-from feasym._report.sections import Section, Table, share
+from feasym._report.runs import StoredRuns, runs_of
+from feasym._report.sections import PageTable, Section, share
 from feasym._summaries.maps import BY_TREND, budget, extent, graze_notes
 from feasym.solvers.core.grid import Grid
 from feasym.solvers.feasibility.mapping import solve_map
@@ -33,7 +33,7 @@ class Study:
     request: Request
     asked: set[str]
     results: dict[str, Any] = field(default_factory=dict)
-    runs: dict[str, Runs] = field(default_factory=dict)
+    runs: dict[str, StoredRuns] = field(default_factory=dict)
 
     def shown(self, job: str, region: FeasibilityMap, **options: Any) -> list[Any]:
         """The map to point at, and its counts."""
@@ -69,7 +69,7 @@ def code(study: Study) -> Section:
     )
     compared = sum(report.compared for report in reports)
     headline = f"All {len(reports)} functions agree with a high-precision reference, on {compared:,} values."
-    return Section(headline, [method, Table("", head, rows, "counts")])
+    return Section(headline, [method, PageTable("", head, rows, "counts")])
 
 
 def controller_map(study: Study) -> Section:
@@ -105,7 +105,7 @@ def largest(study: Study) -> Section:
     parts = [meaning, *study.shown("largest", region)]
     if (polytope := region.polytope) is not None and not polytope.empty:
         title = f"{'The exact polytope' if polytope.exact else 'An invariant inner bound'}: {len(polytope.b)} facets"
-        parts.append(Table(title, (), [_facet(*facet, problem.plant.x) for facet in facets(polytope)], "facets"))
+        parts.append(PageTable(title, (), [_facet(*facet, problem.plant.x) for facet in facets(polytope)], "facets"))
     return Section(headline, parts)
 
 
@@ -144,7 +144,7 @@ def consensus(study: Study) -> Section:
     when, events = runs[0][2:]
     cost = f"{solution.trajectory.cost:.6g}"
     agreement = "do not reach consensus" if solution.consensus_time is None else f"agree with the leader at t = {when}"
-    table = Table("", COLUMNS, runs, "counts")
+    table = PageTable("", COLUMNS, runs, "counts")
     picture = Picture.of(solution, "The agents' states, errors, inputs and events")
     return Section(f"The followers {agreement}, at a cost of {cost}, with {events} events.", [table, picture])
 
@@ -175,14 +175,14 @@ def _safe(region: FeasibilityMap, subject: str = "It") -> str:
     return f"{text} {BY_TREND}" if region.by_trend else text
 
 
-def _counts(region: FeasibilityMap) -> Table:
+def _counts(region: FeasibilityMap) -> PageTable:
     words, rows = meanings([region]) | {Label.ENDLESS: "safe for ever"}, []
     for label in _ORDER:
         if count := region.counts[label]:
             proven = int(region.proven[region.labels == label].sum())
             evidence = ("", "") if label in (Label.UNKNOWN, Label.LASTING) else (f"{proven:,}", f"{count - proven:,}")
             rows.append((words[label], f"{count:,}", share(count, region.labels.size), *evidence))
-    return Table(extent(region), ("label", "nodes", "share", "proven", "only observed"), rows, "counts")
+    return PageTable(extent(region), ("label", "nodes", "share", "proven", "only observed"), rows, "counts")
 
 
 def _facet(normal: Any, limit: float, states: tuple[sp.Symbol, ...]) -> tuple[str, ...]:

@@ -68,10 +68,10 @@ def _element(content: Markup) -> Markup:
 
 
 def _inner(value: sp.Basic) -> Markup:
-    return Markup(_Printer().doprint(value))
+    return Markup(_MathMLPrinter().doprint(value))
 
 
-class _Printer(MathMLPresentationPrinter):  # type: ignore[misc]
+class _MathMLPrinter(MathMLPresentationPrinter):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__({"mul_symbol": "dot", "ln_notation": True})
         # SymPy writes text unescaped, so a name could open a tag. Ordinary text nodes cannot.

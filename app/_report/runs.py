@@ -24,7 +24,7 @@ ENDINGS = ("it goes on", "it breaks a constraint", "the controller gives no inpu
 
 
 @dataclass(frozen=True)
-class Run:
+class StoredRun:
     """`samples` is (variable, step), states first; the last step has no input. `ending` indexes `ENDINGS`."""
 
     node: int
@@ -33,15 +33,15 @@ class Run:
 
 
 @dataclass(frozen=True)
-class Runs:
+class StoredRuns:
     """`step` is the time between samples. `possible` counts the nodes from which there is a run."""
 
     step: float
-    stored: list[Run]
+    stored: list[StoredRun]
     possible: int
 
 
-def runs_of(region: FeasibilityMap) -> Runs:
+def runs_of(region: FeasibilityMap) -> StoredRuns:
     """Labels take turns, so that a thin band gets its runs as surely as a wide region."""
     loop, labels = region.setup.in_steps().close(), region.labels.ravel()
     # A largest EFR has a least bad input everywhere. A controller has none outside its IFR.
@@ -51,7 +51,7 @@ def runs_of(region: FeasibilityMap) -> Runs:
     probes = nodes[np.argsort(labels[nodes] != Label.ENDLESS, kind="stable")[:_PROBES]]
     usual = _steps_worth_showing(loop, region.columns(probes)) if len(nodes) else 0
     width, lost_at = len(loop.model.window) + len(loop.model.bounds), region.lost_at.ravel().astype(int)
-    stored, room, size, deadline = list[Run](), MOST_VALUES, _FIRST_BATCH, time.monotonic() + _SECONDS
+    stored, room, size, deadline = list[StoredRun](), MOST_VALUES, _FIRST_BATCH, time.monotonic() + _SECONDS
     while waiting and room > 0 and (size == _FIRST_BATCH or time.monotonic() < deadline):
         batch = np.concatenate([group[:size] for group in waiting])
         turns = np.concatenate([np.arange(len(group[:size])) for group in waiting])
@@ -62,10 +62,10 @@ def runs_of(region: FeasibilityMap) -> Runs:
                 stored.append(found[node])
         waiting = [group[size:] for group in waiting if len(group) > size]
         size = max(_FIRST_BATCH + 1, min(2 * size, room // (width * usual)))
-    return Runs(loop.model.dt, stored, len(nodes))
+    return StoredRuns(loop.model.dt, stored, len(nodes))
 
 
-def _follow(loop: ClosedLoop, region: FeasibilityMap, nodes: Ints, steps: Ints) -> Iterator[Run]:
+def _follow(loop: ClosedLoop, region: FeasibilityMap, nodes: Ints, steps: Ints) -> Iterator[StoredRun]:
     """Runs of like length go together, since a batch is recorded to its longest."""
     scales = np.log(steps).astype(int)
     for scale in np.unique(scales):
@@ -75,12 +75,12 @@ def _follow(loop: ClosedLoop, region: FeasibilityMap, nodes: Ints, steps: Ints) 
             yield _until_failure(record, index, node, wanted)
 
 
-def _until_failure(record: Record, index: int, node: int, steps: int) -> Run:
+def _until_failure(record: Record, index: int, node: int, steps: int) -> StoredRun:
     diverged = record.status[index] == Status.NOT_FINITE
     ends = [(int(record.violated_at[index]), 1), (int(record.stopped_at[index]), 3 if diverged else 2)]
     last, ending = min([end for end in ends if 0 <= end[0] <= steps], default=(steps, 0))
     inputs = np.vstack([record.u[index, :last], np.full(record.u.shape[2], np.nan)])
-    return Run(node, np.hstack([record.x[index, : last + 1], inputs]).T, ending)
+    return StoredRun(node, np.hstack([record.x[index, : last + 1], inputs]).T, ending)
 
 
 def _steps_worth_showing(loop: ClosedLoop, starts: Floats) -> int:

@@ -9,7 +9,7 @@ from feasym._report.pictures import Picture
 
 
 @dataclass(frozen=True)
-class Table:
+class PageTable:
     """`style` is its CSS class."""
 
     title: str
@@ -23,7 +23,7 @@ class Section:
     """`headline` is its one line in the summary. Its parts are paragraphs, tables, pictures and maps."""
 
     headline: str
-    parts: Sequence[str | Table | Picture | Explorer] = ()
+    parts: Sequence[str | PageTable | Picture | Explorer] = ()
     status: Literal["done", "skipped", "failed"] = "done"
 
 

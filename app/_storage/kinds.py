@@ -88,10 +88,10 @@ KINDS = {
     "HjbDiagnostics": Kind(f"{_HJB}:Diagnostics",
         "stop_reason history rank unknowns singular_values column_scales regression_residual domain least_value "
         "eigenvalues hjb_residual poles runs lqr_runs reading trials"),
-    "HjbHistory": Kind(f"{_HJB}:History", "kind gamma beta change weights"),
+    "HjbHistory": Kind(f"{_HJB}:IterationHistory", "kind gamma beta change weights"),
     "HjbReading": Kind(f"{_HJB}:Reading", "hold quadrature test_function samples stretches windows dropped misfit"),
-    "HjbRuns": Kind(f"{_HJB}:Runs", "starts costs t x"),
-    "HjbTrial": Kind(f"{_HJB}:Trial", "degree features cost fault"),
+    "HjbRuns": Kind(f"{_HJB}:ValidationRuns", "starts costs t x"),
+    "HjbTrial": Kind(f"{_HJB}:BasisTrial", "degree features cost fault"),
     "Log": Kind("solvers.hjb.data:Log", "t x u run hold names", "_plot.hjb:draw_log", "_logs:log_columns"),
 
     "ConsensusSolution": Kind("solvers.consensus.result:ConsensusSolution",

@@ -10,7 +10,7 @@ import numpy as np
 from feasym.solvers.consensus.kernels import RESTING
 from feasym.solvers.consensus.policy import NetworkPolicy
 from feasym.solvers.consensus.running import Episode
-from feasym.solvers.consensus.trials import Training, Trial
+from feasym.solvers.consensus.trials import PolicyScore, Training
 from feasym.solvers.core.arrays import Floats
 
 UNITS = 8
@@ -32,7 +32,7 @@ class ActorCritic:
         self.random = random
         self.critic = [random_layer(random, followers, m, UNITS), random_layer(random, followers, UNITS, n)]
 
-    def improve(self, training: Training, policy: NetworkPolicy, price: float, most: int) -> Iterator[Trial]:
+    def improve(self, training: Training, policy: NetworkPolicy, price: float, most: int) -> Iterator[PolicyScore]:
         """In each episode, fit the critic to what the costate asks of the actor, and move the actor toward it."""
         current, failures = training.score(policy), 0
         yield current
@@ -41,8 +41,8 @@ class ActorCritic:
             errors, wanted = self._experience(training, actor, price)
             self._fit_critic(errors, wanted)
             advice = np.tanh(errors @ self.critic[1].mT) @ self.critic[0].mT
-            slopes = _gradient([actor.outer, actor.inner], errors, advice)
-            current, taken = training.search(current, partial(_descended, actor, slopes), 0.5 ** np.arange(8), price)
+            gradients = _gradient([actor.outer, actor.inner], errors, advice)
+            current, taken = training.search(current, partial(_descended, actor, gradients), 0.5 ** np.arange(8), price)
             failures = 0 if taken else failures + 1
             if taken:
                 yield current
@@ -58,20 +58,20 @@ class ActorCritic:
             working = np.flatnonzero(phases != RESTING)
             stride = max(1, len(working) * math.isqrt(len(training.starts)) // _SAMPLES)
             steps = working[self.random.integers(min(stride, len(working))) :: stride]
-            slopes = episode.input_slopes(phases, price)[steps].transpose(1, 0, 2)
-            errors.append(episode.tape.error[steps].transpose(1, 0, 2))
+            gradients = episode.input_gradients(phases, price)[steps].transpose(1, 0, 2)
+            errors.append(episode.recording.error[steps].transpose(1, 0, 2))
             present = np.tanh(errors[-1] @ actor.inner.mT) @ actor.outer.mT
-            wanted.append(present + slopes @ training.course.system.compliance)
+            wanted.append(present + gradients @ training.course.system.compliance)
         return np.concatenate(errors, axis=1), np.concatenate(wanted, axis=1)
 
     def _fit_critic(self, errors: Floats, wanted: Floats) -> None:
         """Adam on the mean squared error."""
         means, squares = ([np.zeros_like(layer) for layer in self.critic] for _ in range(2))
         for count in range(1, _ADAM_STEPS + 1):
-            slopes = _gradient(self.critic, errors, wanted)
-            for layer, slope, mean, square in zip(self.critic, slopes, means, squares, strict=True):
-                mean += 0.1 * (slope - mean)
-                square += 0.001 * (slope**2 - square)
+            gradients = _gradient(self.critic, errors, wanted)
+            for layer, gradient, mean, square in zip(self.critic, gradients, means, squares, strict=True):
+                mean += 0.1 * (gradient - mean)
+                square += 0.001 * (gradient**2 - square)
                 layer -= _ADAM_RATE * mean / (1 - 0.9**count) / (np.sqrt(square / (1 - 0.999**count)) + 1e-8)
 
 
@@ -83,7 +83,7 @@ def _gradient(layers: list[Floats], errors: Floats, wanted: Floats) -> list[Floa
     return [miss.mT @ hidden, ((miss @ outer) * (1 - hidden**2)).mT @ errors]
 
 
-def _descended(actor: NetworkPolicy, slopes: list[Floats], length: float) -> NetworkPolicy:
+def _descended(actor: NetworkPolicy, gradients: list[Floats], length: float) -> NetworkPolicy:
     """Each follower's actor, moved this far down its gradient."""
-    scale = length / (np.sqrt(sum((slope**2).sum((1, 2), keepdims=True) for slope in slopes)) + 1e-300)
-    return replace(actor, outer=actor.outer - scale * slopes[0], inner=actor.inner - scale * slopes[1])
+    scale = length / (np.sqrt(sum((gradient**2).sum((1, 2), keepdims=True) for gradient in gradients)) + 1e-300)
+    return replace(actor, outer=actor.outer - scale * gradients[0], inner=actor.inner - scale * gradients[1])

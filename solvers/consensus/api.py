@@ -13,7 +13,7 @@ from feasym.solvers.consensus.paper import EventLearner
 from feasym.solvers.consensus.policy import NetworkPolicy
 from feasym.solvers.consensus.result import ConsensusSolution
 from feasym.solvers.consensus.running import Course, Episode
-from feasym.solvers.consensus.system import System, lowered_network
+from feasym.solvers.consensus.system import LoweredNetwork, lowered_network
 from feasym.solvers.core.arrays import Floats
 from feasym.solvers.core.options import positive, seed_of
 from feasym.symbolic.algebra import symbols_in
@@ -81,7 +81,7 @@ def solve_consensus(
     return solution
 
 
-def _method(system: System, method: str | None, gain: Any, starts: Any, rate: Any) -> str:
+def _method(system: LoweredNetwork, method: str | None, gain: Any, starts: Any, rate: Any) -> str:
     if gain is not None and method is not None:
         raise ModelError("method: a fixed gain learns nothing; leave out the method or the gain.")
     with located("method"):
@@ -96,7 +96,7 @@ def _method(system: System, method: str | None, gain: Any, starts: Any, rate: An
     return name
 
 
-def _training_starts(system: System, given: Any, random: np.random.Generator) -> Floats:
+def _training_starts(system: LoweredNetwork, given: Any, random: np.random.Generator) -> Floats:
     """The model's own start, and then the others."""
     if given is None:
         return system.start[None]
@@ -108,7 +108,7 @@ def _training_starts(system: System, given: Any, random: np.random.Generator) ->
 
 
 def _first_policy(
-    system: System, common: NetworkPolicy, method: str, random: np.random.Generator
+    system: LoweredNetwork, common: NetworkPolicy, method: str, random: np.random.Generator
 ) -> tuple[NetworkPolicy, Improver]:
     """The best common gain with idle hidden units, and what improves it."""
     if method == "actor-critic":

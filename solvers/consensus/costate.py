@@ -9,14 +9,14 @@ import numpy as np
 from feasym.solvers.consensus.kernels import EVENT, RESTING
 from feasym.solvers.consensus.policy import NetworkPolicy
 from feasym.solvers.consensus.running import Episode
-from feasym.solvers.consensus.trials import Training, Trial
+from feasym.solvers.consensus.trials import PolicyScore, Training
 from feasym.solvers.core.arrays import Floats, Ints
 
 _RIDGE = 1e-3
 _LEAST_FALL = 1e-4
 
 
-def policy_iteration(training: Training, policy: NetworkPolicy, price: float, most: int) -> Iterator[Trial]:
+def policy_iteration(training: Training, policy: NetworkPolicy, price: float, most: int) -> Iterator[PolicyScore]:
     """Fit u = -Wφ to the input that the costate p asks for, u - (2S)⁻¹ (∂r/∂u + (∂f/∂u)ᵀ p), and step toward it.
 
     The first trial is the given policy's, and each later one has a lower J + price · lateness. Successive steps
@@ -52,7 +52,7 @@ def normal_equations(training: Training, policy: NetworkPolicy, price: float) ->
         episode = Episode(training.course, policy, start, stride=1)
         phases = episode.phases()
         features = _features(episode, phases)
-        pull += episode.input_slopes(phases, price).transpose(1, 2, 0) @ features
+        pull += episode.input_gradients(phases, price).transpose(1, 2, 0) @ features
         gram += features.mT @ features
     return pull, gram
 
@@ -60,7 +60,7 @@ def normal_equations(training: Training, policy: NetworkPolicy, price: float) ->
 def _features(episode: Episode, phases: Ints) -> Floats:
     """φ as (follower, step, feature), as it was held; zero at rest."""
     policy, course, steps = episode.policy, episode.course, np.arange(len(phases))
-    held = episode.tape.error[np.maximum.accumulate(np.where(phases == EVENT, steps, 0))].transpose(1, 0, 2)
+    held = episode.recording.error[np.maximum.accumulate(np.where(phases == EVENT, steps, 0))].transpose(1, 0, 2)
     fading = (1 + steps * course.h / policy.delay) ** -course.system.order if policy.delay else 0.0 * steps
     offsets = (episode.start[1:] - episode.start[0])[:, None] * fading[:, None]
     return np.concatenate([held, np.tanh(held @ policy.inner.mT), offsets], axis=2) * (phases != RESTING)[:, None]

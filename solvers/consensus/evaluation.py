@@ -8,7 +8,7 @@ from feasym.solvers.consensus import gains
 from feasym.solvers.consensus.network_run import Baseline, NetworkRun
 from feasym.solvers.consensus.policy import NetworkPolicy
 from feasym.solvers.consensus.running import Course, Episode
-from feasym.solvers.consensus.system import MAX_STEPS, System, lowered_network
+from feasym.solvers.consensus.system import MAX_STEPS, LoweredNetwork, lowered_network
 from feasym.solvers.core.arrays import Floats, as_states
 from feasym.solvers.loop.trajectory import MAX_RECORDED
 from feasym.symbolic.errors import ModelError, SolverError, located, whole_number
@@ -34,7 +34,7 @@ def find_baselines(problem: Problem, common: NetworkPolicy | None = None) -> tup
     return _baseline(system, NetworkPolicy.linear(np.zeros_like(common.gain))), _baseline(system, common)
 
 
-def stride_for(system: System, samples: int | str | None) -> int:
+def stride_for(system: LoweredNetwork, samples: int | str | None) -> int:
     width = (system.size + 1) * (2 * system.n + system.m)
     with located("samples"):
         if samples is None:
@@ -45,7 +45,7 @@ def stride_for(system: System, samples: int | str | None) -> int:
     return -(-system.steps // (count - 1))
 
 
-def as_starts(system: System, given: Any, what: str) -> Floats:
+def as_starts(system: LoweredNetwork, given: Any, what: str) -> Floats:
     """(start, agent, state). With one state an agent, the last axis may be left out."""
     agents = system.size + 1
     if system.n == 1 and np.asarray(given, dtype=object).shape[-1:] == (agents,):
@@ -56,7 +56,7 @@ def as_starts(system: System, given: Any, what: str) -> Floats:
     return states.reshape(-1, *system.start.shape)
 
 
-def _baseline(system: System, policy: NetworkPolicy) -> Baseline:
+def _baseline(system: LoweredNetwork, policy: NetworkPolicy) -> Baseline:
     run = Episode(Course(system), policy, system.start).result()
     return Baseline(policy.gain[0], run.cost, run.consensus_time, run.events if policy.gain.any() else 0)
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from feasym.solvers.consensus.policy import NetworkPolicy
 from feasym.solvers.consensus.running import Course
-from feasym.solvers.consensus.system import System
-from feasym.solvers.consensus.trials import Training, Trial
+from feasym.solvers.consensus.system import LoweredNetwork
+from feasym.solvers.consensus.trials import PolicyScore, Training
 from feasym.solvers.core.arrays import Floats
 from feasym.solvers.core.riccati import optimal_gain
 from feasym.symbolic.errors import ModelError, shorten
@@ -21,7 +21,7 @@ _HEADROOM = 3  # learning raises some gains, and coarse steps must stay stable u
 _OCTAVES = 8
 
 
-def fixed(system: System, gain: Any) -> NetworkPolicy:
+def fixed(system: LoweredNetwork, gain: Any) -> NetworkPolicy:
     """u_i = -K_i δ_i, from a number or a matrix, for all followers or for each."""
     size, m, n = system.size, system.m, system.n
     try:
@@ -42,14 +42,14 @@ def fixed(system: System, gain: Any) -> NetworkPolicy:
     return NetworkPolicy.linear(np.broadcast_to(values, (size, m, n)).copy())
 
 
-def with_feedforward(system: System, policy: NetworkPolicy, delay: float) -> NetworkPolicy:
+def with_feedforward(system: LoweredNetwork, policy: NetworkPolicy, delay: float) -> NetworkPolicy:
     """Add the input that supplies -(x_i(0) - x_0(0)) (t + delay)^(-α) / Γ(1 - α), which vanishes at α = 1."""
     size = delay**-system.order * (1 - system.order) / math.gamma(2 - system.order)
     lead = np.tile(size * np.linalg.pinv(_linearised(system)[1]), (system.size, 1, 1))
     return replace(policy, lead=lead, delay=delay)
 
 
-def direction(system: System) -> Floats:
+def direction(system: LoweredNetwork) -> Floats:
     """The matrix that common gains are multiples of.
 
     It is the identity where each input pushes its own state, and else the LQR gain at the leader's start.
@@ -65,7 +65,7 @@ def direction(system: System) -> Floats:
     return np.linalg.pinv(b).astype(float) if gain is None else gain.K
 
 
-def best_common(system: System, starts: Floats) -> tuple[Trial, int]:
+def best_common(system: LoweredNetwork, starts: Floats) -> tuple[PolicyScore, int]:
     """The cheapest common gain, and the fewest steps found to give its cost faithfully."""
     unit, steps = direction(system), _COARSEST
     while 2 * steps <= system.steps:
@@ -79,16 +79,16 @@ def best_common(system: System, starts: Floats) -> tuple[Trial, int]:
     return _cheapest(Training(Course(system), starts), unit), system.steps
 
 
-def _linearised(system: System) -> list[Floats]:
+def _linearised(system: LoweredNetwork) -> list[Floats]:
     """∂f/∂x and ∂f/∂u at the leader's start."""
     model = system.model
-    slopes = model.at(system.start[0], np.zeros(system.m), *(ca.jacobian(model.f, v) for v in (model.x, model.u)))
-    return [np.nan_to_num(slope, posinf=0.0, neginf=0.0) for slope in slopes]
+    jacobians = model.at(system.start[0], np.zeros(system.m), *(ca.jacobian(model.f, v) for v in (model.x, model.u)))
+    return [np.nan_to_num(jacobian, posinf=0.0, neginf=0.0) for jacobian in jacobians]
 
 
-def _cheapest(training: Training, unit: Floats) -> Trial:
+def _cheapest(training: Training, unit: Floats) -> PolicyScore:
     """Scan the octaves of the gain, further out while the cost falls, and then narrow in on the best."""
-    tried: dict[float, Trial] = {}
+    tried: dict[float, PolicyScore] = {}
 
     def cost(octave: float) -> float:
         if octave not in tried:

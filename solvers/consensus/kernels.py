@@ -25,7 +25,7 @@ class Wiring(NamedTuple):
     bounds: Floats
 
 
-class Law(NamedTuple):
+class PolicyArrays(NamedTuple):
     """u_i = -gain_i δ_i - outer_i tanh(inner_i δ_i), held between events, and - push_i (1 + t/delay)^(-α)."""
 
     gain: Floats
@@ -62,7 +62,7 @@ class Live(NamedTuple):
     tally: Floats  # the last step with a follower beyond the tolerance, the lateness, and 1 if the run has diverged
 
 
-class Tape(NamedTuple):
+class Recording(NamedTuple):
     """Every `stride`-th of the `steps` steps, and the end."""
 
     steps: int
@@ -80,10 +80,10 @@ def forward(
     rule: Rule,
     wiring: Wiring,
     cost: int,
-    law: Law,
+    law: PolicyArrays,
     watch: Watch,
     live: Live,
-    tape: Tape,
+    recording: Recording,
     phase: Ints,
     start: int,
     pause_from: int,
@@ -95,7 +95,7 @@ def forward(
     first, speaker, weight, own, bounds = wiring
     gain, outer, inner, push, delay = law
     error, sampled, command, paid, tally = live
-    steps, stride, kept_x, kept_u, kept_error, kept_drift, kept_threshold = tape
+    steps, stride, kept_x, kept_u, kept_error, kept_drift, kept_threshold = recording
     x, held, h = stepper.x, stepper.held, rule.h
     followers, m, n = gain.shape
     point, value = np.empty(n + m + 1 + own.shape[1]), np.empty(2)
@@ -176,7 +176,14 @@ def forward(
 
 @jit
 def backward(
-    rule: Rule, wiring: Wiring, slopes: int, law: Law, watch: Watch, tape: Tape, phase: Ints, price: float
+    rule: Rule,
+    wiring: Wiring,
+    gradients: int,
+    law: PolicyArrays,
+    watch: Watch,
+    recording: Recording,
+    phase: Ints,
+    price: float,
 ) -> Floats:
     """∂(J + price · lateness)/∂u divided by h, as (step, follower, input), with the events' times held fixed.
 
@@ -186,12 +193,12 @@ def backward(
     first, speaker, weight, own, bounds = wiring
     gain, outer, inner, _, _ = law
     h, _, whole, decay, early, late = rule
-    x, u, error = tape.x, tape.u, tape.error
+    x, u, error = recording.x, recording.u, recording.error
     followers, m, n = gain.shape
     point, value = np.empty(3 * n + m + 1 + own.shape[1]), np.empty(2 * n + m)
     costate, y, g = np.zeros((followers, n)), np.zeros((followers + 1, n)), np.zeros((followers, m))
-    modes, found = np.zeros((followers, n, len(decay))), np.zeros((tape.steps, followers, m))
-    for step in range(tape.steps - 1, -1, -1):
+    modes, found = np.zeros((followers, n, len(decay))), np.zeros((recording.steps, followers, m))
+    for step in range(recording.steps - 1, -1, -1):
         for i in range(followers):
             distance = 0.0
             for j in range(n):
@@ -202,7 +209,7 @@ def backward(
             point[3 * n + m] = step * h
             for j in range(own.shape[1]):
                 point[3 * n + m + 1 + j] = own[i, j]
-            call(slopes, point, value)
+            call(gradients, point, value)
             for a in range(m):
                 if phase[step] != RESTING and bounds[a, 0] < u[step, i, a] < bounds[a, 1]:
                     found[step, i, a] = value[2 * n + a]

@@ -7,12 +7,12 @@ from dataclasses import replace
 from feasym.solvers.consensus.gains import with_feedforward
 from feasym.solvers.consensus.policy import NetworkPolicy
 from feasym.solvers.consensus.running import Course
-from feasym.solvers.consensus.system import System
-from feasym.solvers.consensus.trials import Training, Trial
+from feasym.solvers.consensus.system import LoweredNetwork
+from feasym.solvers.consensus.trials import PolicyScore, Training
 from feasym.solvers.core.arrays import Floats
 from feasym.symbolic.errors import ModelError
 
-Improver = Callable[[Training, NetworkPolicy, float, int], Iterator[Trial]]
+Improver = Callable[[Training, NetworkPolicy, float, int], Iterator[PolicyScore]]
 
 MAX_TAPE = 30_000_000  # steps times followers times states and inputs, in one training run
 _FINE_WORK = 1_000_000  # the same over all starts, up to which training ends at the model's own step
@@ -26,7 +26,7 @@ _FINALISTS, _OCTAVES, _BISECTIONS = 4, 9, 7
 class Learner:
     """Most of the work is done in `steps` coarse steps with no trigger, and the rest as the network really runs."""
 
-    def __init__(self, system: System, starts: Floats, steps: int, improve: Improver) -> None:
+    def __init__(self, system: LoweredNetwork, starts: Floats, steps: int, improve: Improver) -> None:
         width = system.size * (system.n + system.m)
         if steps * width > MAX_TAPE:
             raise ModelError(
@@ -37,10 +37,10 @@ class Learner:
         self.fine_steps = system.steps if system.steps * width * len(starts) <= _FINE_WORK else steps
         self.fine = Training(Course(system, self.fine_steps), starts)
         self.delay = (system.network.deadline or 0.0) / 3 if system.order < 1 else 0.0
-        self.found: list[Trial] = []
+        self.found: list[PolicyScore] = []
         self.history: list[float] = []
 
-    def learn(self, policy: NetworkPolicy) -> Trial:
+    def learn(self, policy: NetworkPolicy) -> PolicyScore:
         """The cheapest of the policies met that agree in time from the most starts. `policy` is one of them."""
         first = self._try(policy)
         cheapest = self._descend(policy, 0.0, 1.0)
@@ -59,7 +59,7 @@ class Learner:
             return finalists[0]
         # A policy that is just in time in coarse steps may be just late in the real ones.
         real = Training(Course(self.system), self.starts)
-        earlier: list[Trial] = []
+        earlier: list[PolicyScore] = []
         for trial in finalists:
             if not earlier or trial.time < earlier[-1].time:
                 earlier.append(trial)
@@ -70,16 +70,16 @@ class Learner:
                 break
         return min(checked, key=self._rank)
 
-    def _try(self, policy: NetworkPolicy) -> Trial:
+    def _try(self, policy: NetworkPolicy) -> PolicyScore:
         self.found.append(self.fine.score(policy))
         return self.found[-1]
 
-    def _rank(self, trial: Trial) -> tuple[int, float, float]:
+    def _rank(self, trial: PolicyScore) -> tuple[int, float, float]:
         """Lowest for the best. Of policies that all miss a deadline, that is the least late."""
         missed = self.system.network.deadline is not None and not trial.agreed.any()
         return -int(trial.agreed.sum()), trial.time if missed else 0.0, trial.cost
 
-    def _descend(self, policy: NetworkPolicy, price: float, aim: float) -> Trial:
+    def _descend(self, policy: NetworkPolicy, price: float, aim: float) -> PolicyScore:
         """Lower J + price · lateness."""
         coarse = Training(Course(self.system, self.steps, triggered=False, aim=aim), self.starts)
         fine = Training(Course(self.system, self.fine_steps, aim=aim), self.starts)
@@ -91,7 +91,7 @@ class Learner:
         self.history += [trial.cost for trial in rough + polished]
         return polished[-1]
 
-    def _hurry(self, trial: Trial, unit: float, urgencies: Iterable[tuple[float, float]]) -> Trial:
+    def _hurry(self, trial: PolicyScore, unit: float, urgencies: Iterable[tuple[float, float]]) -> PolicyScore:
         """Raise the price of lateness until the policy is in time, or gains no more by it."""
         deadline = self.system.network.deadline
         trial = replace(trial, policy=replace(trial.policy, delay=self.delay))

@@ -5,7 +5,7 @@ import numpy as np
 from feasym.solvers.consensus.actor_critic import UNITS, random_layer
 from feasym.solvers.consensus.kernels import Live
 from feasym.solvers.consensus.policy import NetworkPolicy
-from feasym.solvers.consensus.system import System
+from feasym.solvers.consensus.system import LoweredNetwork
 from feasym.solvers.core.arrays import Floats
 
 
@@ -16,7 +16,7 @@ class EventLearner:
     e_a = V(Z),                                                              (Wa, Ya) -= β e_a (∂V/∂u_i) ∇u_i
     """
 
-    def __init__(self, system: System, random: np.random.Generator, rate: float) -> None:
+    def __init__(self, system: LoweredNetwork, random: np.random.Generator, rate: float) -> None:
         size, m, n = system.size, system.m, system.n
         self.system, self.rate = system, rate
         # Rows of the heard agents, filled up with the leader, whose input is zero.
@@ -45,20 +45,20 @@ class EventLearner:
             self.last = z, paid
 
     def _critic(self, z: Floats) -> tuple[Floats, Floats, Floats]:
-        """V, its hidden units, and its slope in their sums."""
+        """V, its hidden units, and its gradient in their sums."""
         units = np.tanh(np.einsum("ikz,iz->ik", self.hidden, z))
         return (self.readout * units).sum(1), units, self.readout * (1 - units**2)
 
     def _update_critic(self, z: Floats, before: Floats, paid: Floats) -> None:
-        (value, units, slope), (old_value, old_units, old_slope) = self._critic(z), self._critic(before)
+        (value, units, gradient), (old_value, old_units, old_gradient) = self._critic(z), self._critic(before)
         step = self.rate * (paid + value - old_value)[:, None]
         self.readout -= step * (units - old_units)
-        self.hidden -= (step * slope)[..., None] * z[:, None] - (step * old_slope)[..., None] * before[:, None]
+        self.hidden -= (step * gradient)[..., None] * z[:, None] - (step * old_gradient)[..., None] * before[:, None]
 
     def _update_actor(self, z: Floats, error: Floats) -> None:
         n, m, outer, inner = self.system.n, self.system.m, self.policy.outer, self.policy.inner
-        value, _, slope = self._critic(z)
-        step = self.rate * value[:, None] * np.einsum("ik,ika->ia", slope, self.hidden[:, :, n : n + m])
+        value, _, gradient = self._critic(z)
+        step = self.rate * value[:, None] * np.einsum("ik,ika->ia", gradient, self.hidden[:, :, n : n + m])
         units = np.tanh(np.einsum("ikj,ij->ik", inner, error))
         back = np.einsum("ia,iak->ik", step, outer) * (1 - units**2)
         outer += step[..., None] * units[:, None]  # the policy's `outer` is -Wa

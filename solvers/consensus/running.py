@@ -6,10 +6,10 @@ from collections.abc import Callable
 import numpy as np
 
 from feasym.solvers.consensus import kernels
-from feasym.solvers.consensus.kernels import EVENT, HOLDING, Law, Live, Tape, Watch
+from feasym.solvers.consensus.kernels import EVENT, HOLDING, Live, PolicyArrays, Recording, Watch
 from feasym.solvers.consensus.network_run import NetworkRun
 from feasym.solvers.consensus.policy import NetworkPolicy
-from feasym.solvers.consensus.system import System
+from feasym.solvers.consensus.system import LoweredNetwork
 from feasym.solvers.core.arrays import Floats, Ints
 from feasym.solvers.core.caputo import WORK_AT_ONCE, Rule, Stepper, escape_size
 from feasym.symbolic.network_keys import Trigger
@@ -22,7 +22,9 @@ _STEPS_AT_ONCE = 32_768
 class Course:
     """The network's duration in `steps` steps. With `triggered` off, every working step is an event."""
 
-    def __init__(self, system: System, steps: int | None = None, *, triggered: bool = True, aim: float = 1.0) -> None:
+    def __init__(
+        self, system: LoweredNetwork, steps: int | None = None, *, triggered: bool = True, aim: float = 1.0
+    ) -> None:
         network = system.network
         self.system, self.steps = system, steps or system.steps
         self.h = system.model.dt * (system.steps / self.steps)
@@ -67,9 +69,9 @@ class Episode:
         size, n, m, kept = system.size, system.n, system.m, -(-course.steps // stride) + 1
         push = (policy.lead @ (start[1:] - start[0])[..., None])[..., 0]
         arrays = (np.ascontiguousarray(array) for array in (policy.gain, policy.outer, policy.inner, push))
-        self.law = Law._make([*arrays, float(policy.delay)])
+        self.law = PolicyArrays._make([*arrays, float(policy.delay)])
         shapes = (size + 1, n), (size, m), (size, n), (), ()
-        self.tape = Tape(course.steps, stride, *(np.zeros((kept, *shape)) for shape in shapes))
+        self.recording = Recording(course.steps, stride, *(np.zeros((kept, *shape)) for shape in shapes))
         self.live = Live._make([*(np.zeros((size, width)) for width in (n, n, m, 2)), np.array([-1.0, 0.0, 0.0])])
         self.reached, self.changes = self._go(at_event)
 
@@ -88,7 +90,7 @@ class Episode:
         course, system = self.course, self.course.system
         watch = course.watch._replace(escape=max(course.watch.escape, escape_size(system.model, self.start)))
         stepper, wiring = Stepper.of(system.model, course.rule, self.start), system.wiring
-        fixed = stepper, course.rule, wiring, system.cost.address, self.law, watch, self.live, self.tape
+        fixed = stepper, course.rule, wiring, system.cost.address, self.law, watch, self.live, self.recording
         chunk = min(_STEPS_AT_ONCE, max(1, WORK_AT_ONCE // (self.start.size + len(wiring.speaker))))
         step, end, firing, changes = 0, course.steps + 1, False, [np.zeros(0, np.int64)]
         pause_from = 0 if at_event else end
@@ -111,25 +113,25 @@ class Episode:
         marks[self.changes[::2]], marks[self.changes[1::2]] = EVENT, -EVENT
         return np.maximum(self.course.phases(0, self.course.steps), np.cumsum(marks[:-1], dtype=np.int8))
 
-    def input_slopes(self, phases: Ints, price: float) -> Floats:
+    def input_gradients(self, phases: Ints, price: float) -> Floats:
         """See `kernels.backward`. The episode must have kept every step."""
         course, system = self.course, self.course.system
-        arguments = course.rule, system.wiring, system.slopes.address, self.law, course.watch, self.tape
+        arguments = course.rule, system.wiring, system.gradients.address, self.law, course.watch, self.recording
         return np.nan_to_num(kernels.backward(*arguments, phases, float(price)), posinf=0.0, neginf=0.0)
 
     def result(self) -> NetworkRun:
-        course, tape = self.course, self.tape
-        steps = np.minimum(np.arange(len(tape.x)) * tape.stride, course.steps)
+        course, recording = self.course, self.recording
+        steps = np.minimum(np.arange(len(recording.x)) * recording.stride, course.steps)
         kept = max(1, int(np.searchsorted(steps, self.reached)))
         return NetworkRun(
             course.system.problem,
             course.h,
             steps[:kept] * course.h,
-            tape.x[:kept],
-            tape.u[: kept - 1],
-            tape.error[:kept],
-            tape.drift[:kept],
-            tape.threshold[:kept],
+            recording.x[:kept],
+            recording.u[: kept - 1],
+            recording.error[:kept],
+            recording.drift[:kept],
+            recording.threshold[:kept],
             self.changes.reshape(-1, 2),
             course.system.costs(self.live.paid),
             self.consensus_time,

@@ -1,4 +1,4 @@
-"""A network lowered once: its wiring as arrays, and its cost and slopes compiled."""
+"""A network lowered once: its wiring as arrays, and its cost and gradients compiled."""
 
 from functools import cached_property, lru_cache
 from typing import Any
@@ -21,11 +21,11 @@ MAX_STEPS = 1_000_000_000
 
 
 @lru_cache(maxsize=8)
-def lowered_network(problem: Problem) -> "System":
-    return System(problem)
+def lowered_network(problem: Problem) -> "LoweredNetwork":
+    return LoweredNetwork(problem)
 
 
-class System:
+class LoweredNetwork:
     """`start` is (agent, state) with the leader first. A follower's input cost counts `1 + shares` times in all."""
 
     def __init__(self, problem: Problem) -> None:
@@ -59,12 +59,12 @@ class System:
         return point_function(ca.Function("cost", self._arguments, [self._costs]))
 
     @cached_property
-    def slopes(self) -> Any:
+    def gradients(self) -> Any:
         """(x, p, δ, u, t, own) → the gradient of r + p·f in δ, x and u."""
         model, costate = self.model, ca.SX.sym("costate", self.n)
         f = model.function(model.f)(model.x, model.u, model.nominal, model.values, model.t)
         gradient = ca.gradient(self._total + ca.dot(costate, f), ca.vertcat(self._error, model.x, model.u))
-        return point_function(ca.Function("slopes", [model.x, costate, *self._arguments], [ca.densify(gradient)]))
+        return point_function(ca.Function("gradients", [model.x, costate, *self._arguments], [ca.densify(gradient)]))
 
     def curvature(self, of_inputs: bool) -> Floats:
         """Each follower's second derivative of the cost in u or in δ, made positive definite."""

@@ -12,7 +12,7 @@ from feasym.solvers.core.arrays import Floats, Mask
 
 
 @dataclass(frozen=True, eq=False)
-class Trial:
+class PolicyScore:
     """A policy's mean cost, lateness and consensus time over the starts, and from which it agrees in time."""
 
     policy: NetworkPolicy
@@ -32,12 +32,12 @@ class Training:
     course: Course
     starts: Floats
 
-    def score(self, policy: NetworkPolicy) -> Trial:
+    def score(self, policy: NetworkPolicy) -> PolicyScore:
         sums, agreed = np.zeros(3), np.zeros(len(self.starts), bool)
         for index, start in enumerate(self.starts):
             episode = Episode(self.course, policy, start)
             if episode.diverged:
-                return Trial(policy, math.inf, 0.0, math.inf, np.zeros_like(agreed))
+                return PolicyScore(policy, math.inf, 0.0, math.inf, np.zeros_like(agreed))
             sums += (
                 episode.cost,
                 episode.lateness,
@@ -45,11 +45,11 @@ class Training:
             )
             agreed[index] = episode.agrees_by(self.course.target)
         cost, lateness, time = (sums / len(agreed)).tolist()
-        return Trial(policy, cost, lateness, time, agreed)
+        return PolicyScore(policy, cost, lateness, time, agreed)
 
     def search(
-        self, current: Trial, moved: Callable[[float], NetworkPolicy], lengths: Iterable[float], price: float
-    ) -> tuple[Trial, float]:
+        self, current: PolicyScore, moved: Callable[[float], NetworkPolicy], lengths: Iterable[float], price: float
+    ) -> tuple[PolicyScore, float]:
         """The best of ever shorter steps and its length, or `current` and 0 if none lowers the merit."""
         best, chosen = current, 0.0
         for length in lengths:

@@ -11,7 +11,7 @@ import numpy as np
 from feasym.solvers.core.arrays import Floats, describe
 from feasym.solvers.hjb.features import Features
 from feasym.solvers.hjb.flow import Flow
-from feasym.solvers.hjb.least_squares import System
+from feasym.solvers.hjb.least_squares import LeastSquaresSystem
 from feasym.solvers.hjb.regulator import Graph
 from feasym.solvers.hjb.runs import TEST_RUNS, closed_loop_runs
 from feasym.solvers.hjb.settings import LARGE
@@ -49,13 +49,13 @@ class Collocation:
                 state = describe(regulator.plant.x, points[:, np.argmin(finite)])
                 raise ModelError(f"{what}: it is not finite at {state}; narrow the window in [states].")
 
-    def system(self, policy: Floats, gamma: float, reference: Floats) -> System:
+    def system(self, policy: Floats, gamma: float, reference: Floats) -> LeastSquaresSystem:
         columns = self.drift - gamma * self.features
         for gain, inputs in zip(self.gains, policy, strict=True):
             columns += gain * inputs
         columns *= self.weights
         cost = self.flow.regulator.stage(self.points, policy)[0]
-        return System(columns, -self.weights * (cost + gamma * reference @ self.features))
+        return LeastSquaresSystem(columns, -self.weights * (cost + gamma * reference @ self.features))
 
     def improve(self, unknowns: Floats) -> Floats:
         return self.flow.regulator.greedy(self.points, np.array([unknowns @ gain for gain in self.gains]))

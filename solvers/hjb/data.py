@@ -130,7 +130,7 @@ def collect(
     def inputs(t: float, x: Floats) -> Floats:
         return np.clip(law(x) + (phasors @ np.exp(1j * frequencies * t))[..., 0].imag, low, high)
 
-    def slope(t: float, x: Floats) -> Floats:
+    def derivative(t: float, x: Floats) -> Floats:
         return rate(x, applied if hold else inputs(t, x))
 
     speed = max(highest, fastest, np.abs(np.linalg.eigvals(flow.linearised[0])).max())
@@ -142,7 +142,7 @@ def collect(
         for k in range(samples):
             applied = inputs(k * dt, x)
             states[:, k], applied_inputs[:, k] = x.T, applied.T
-            x = advance("rk4", substeps, slope, k * dt, x, dt)
+            x = advance("rk4", substeps, derivative, k * dt, x, dt)
         kept = np.logical_and.accumulate((np.abs(states - flow.goal.x) <= limit * flow.reach).all(2), axis=1)
     run, sample = np.nonzero(kept)
     measured = states[kept] + blur * random.standard_normal((len(run), n))

@@ -7,7 +7,7 @@ import numpy as np
 from feasym.solvers.core.arrays import Floats
 from feasym.solvers.core.setpoint import Setpoint
 from feasym.solvers.hjb.features import monomials
-from feasym.solvers.hjb.least_squares import System
+from feasym.solvers.hjb.least_squares import LeastSquaresSystem
 from feasym.solvers.hjb.result import Diagnostics
 from feasym.solvers.hjb.surrogate import affordable_degree
 from feasym.solvers.hjb.windows import Windows
@@ -18,7 +18,7 @@ _CHECKED_SAMPLES = 2000
 _DEPENDENT = 1e-7
 _UNEXPLORED = 1e-4  # the share of an input that is left when feedback explains it
 _ABOVE_NOISE = 2.0
-_MEDIAN_BEND = 0.6745 * 1.5**0.5  # of unit white noise, from the line through its two neighbours
+_MEDIAN_DEVIATION = 0.6745 * 1.5**0.5  # of unit white noise, from the line through its two neighbours
 
 
 def poor_excitation(fault: str, remedy: str, **evidence: Any) -> SolverError:
@@ -34,7 +34,7 @@ def require_excited(plant: Plant, goal: Setpoint, windows: Windows) -> None:
     some = random.integers(len(windows), size=_CHECKED_SAMPLES)
     at = windows.first[some] + random.integers(windows.intervals[some])
     x, u = samples.x.take(at, axis=1), samples.u.take(at, axis=1) - goal.u[:, None]
-    linear, n = System(np.vstack([x - goal.x[:, None], u]), u[0]), len(x)
+    linear, n = LeastSquaresSystem(np.vstack([x - goal.x[:, None], u]), u[0]), len(x)
     values = linear.spectrum()[0]
     rank = int((values > _DEPENDENT * values[0]).sum())
     evidence = {"rank": rank, "unknowns": len(values), "singular_values": values}
@@ -49,9 +49,9 @@ def require_excited(plant: Plant, goal: Setpoint, windows: Windows) -> None:
     features, noise = monomials(plant, goal.x, 0, degree).values(x), _sensor_noise(windows, at)
     for k, symbol in enumerate(plant.u):
         others = np.delete(u, k, axis=0)
-        feedback = System(np.vstack([features, others]), u[k])
+        feedback = LeastSquaresSystem(np.vstack([features, others]), u[k])
         left = feedback.misfit(feedback.solve()[0])
-        gains = System(np.vstack([features[1 : n + 1], others]), u[k]).solve()[0][:n]
+        gains = LeastSquaresSystem(np.vstack([features[1 : n + 1], others]), u[k]).solve()[0][:n]
         if left < max(_UNEXPLORED, _ABOVE_NOISE * np.linalg.norm(gains * noise) / np.sqrt(np.mean(u[k] ** 2))):
             names = ", ".join(str(each) for each in (*plant.x, *plant.u) if each != symbol)
             raise poor_excitation(
@@ -74,4 +74,4 @@ def _sensor_noise(windows: Windows, at: Any) -> Floats:
     if not len(at):
         return np.zeros(len(x))
     share = (t[at] - t[at - 1]) / (t[at + 1] - t[at - 1])
-    return np.median(np.abs(x[:, at] - (1 - share) * x[:, at - 1] - share * x[:, at + 1]), axis=1) / _MEDIAN_BEND
+    return np.median(np.abs(x[:, at] - (1 - share) * x[:, at - 1] - share * x[:, at + 1]), axis=1) / _MEDIAN_DEVIATION

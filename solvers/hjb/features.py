@@ -50,7 +50,7 @@ def _monomials(symbols: tuple[sp.Symbol, ...], centre: tuple[float, ...], lowest
 
 
 def anchored(given: Iterable[Any], plant: Plant, centre: Floats, flat: bool) -> Features:
-    """A user's features less their values at the goal, and if `flat` their slopes too. Those that vanish are dropped.
+    """A user's features less their values at the goal, and if `flat` their gradients. Those that vanish are dropped.
 
     The optimal value has its minimum of zero there, and the optimal policy leaves the plant at rest.
     """
@@ -58,11 +58,11 @@ def anchored(given: Iterable[Any], plant: Plant, centre: Floats, flat: bool) -> 
     values = raw.values.at(centre)[:, 0]
     if not np.isfinite(values).all():
         raise ModelError(f"{raw.basis[int(np.argmin(np.isfinite(values)))]} is not finite at the setpoint; remove it.")
-    slopes = np.nan_to_num(Graph([raw.x], ca.jacobian(raw.column, raw.x)).at(centre), posinf=0.0, neginf=0.0) * flat
+    gradients = np.nan_to_num(Graph([raw.x], ca.jacobian(raw.column, raw.x)).at(centre), posinf=0.0, neginf=0.0) * flat
     offsets = Basis([x - exact(c) for x, c in zip(plant.x, centre, strict=True)])
     kept = [
-        feature - exact(value) - offsets.combine(map(exact, slope))
-        for feature, value, slope in zip(raw.basis, values, slopes, strict=True)
+        feature - exact(value) - offsets.combine(map(exact, gradient))
+        for feature, value, gradient in zip(raw.basis, values, gradients, strict=True)
         if plant.degree(feature) > flat
     ]
     if not kept:

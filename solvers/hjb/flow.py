@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from feasym.solvers.core.arrays import Floats
 from feasym.solvers.core.riccati import optimal_gain
 from feasym.solvers.core.setpoint import Setpoint
-from feasym.solvers.hjb.regulator import Graph, Regulator
+from feasym.solvers.hjb.regulator import Graph, RegulationProblem
 from feasym.symbolic.hjb import affine_split
 
 
@@ -28,14 +28,14 @@ class Lqr:
 class Flow:
     """`drift` and `gains` are graphs in the regulator's x. `domain` has one row (low, high) a state."""
 
-    regulator: Regulator
+    regulator: RegulationProblem
     goal: Setpoint
     domain: Floats
     drift: ca.SX
     gains: ca.SX
 
     @classmethod
-    def of_model(cls, regulator: Regulator) -> "Flow":
+    def of_model(cls, regulator: RegulationProblem) -> "Flow":
         drift, gains = affine_split(regulator.plant)
         goal = regulator.goal(with_dynamics=True)
         matrix = ca.reshape(regulator.lower(gains.T), *gains.shape)
@@ -52,17 +52,17 @@ class Flow:
     def rate(self, inputs: ca.SX) -> ca.SX:
         return self.drift + ca.mtimes(self.gains, inputs)
 
-    def slope(self, inputs: ca.SX) -> Graph:
+    def jacobian(self, inputs: ca.SX) -> Graph:
         """The Jacobian of the loop that these inputs close."""
         return Graph([self.regulator.x], ca.jacobian(self.rate(inputs), self.regulator.x))
 
     @cached_property
-    def open_slope(self) -> Graph:
-        return self.slope(ca.DM(self.goal.u))
+    def open_jacobian(self) -> Graph:
+        return self.jacobian(ca.DM(self.goal.u))
 
     @cached_property
     def linearised(self) -> tuple[Floats, Floats]:
-        return self.open_slope.at(self.goal.x), Graph([self.regulator.x], self.gains).at(self.goal.x)
+        return self.open_jacobian.at(self.goal.x), Graph([self.regulator.x], self.gains).at(self.goal.x)
 
     @cached_property
     def weight(self) -> Floats:
@@ -79,8 +79,8 @@ class Flow:
     def growth(self, states: Floats) -> float:
         """The fastest rate at which the uncontrolled plant spreads, at any of these states."""
         n = len(states)
-        slopes = self.open_slope(states).T.reshape(-1, n, n)
-        return float(np.linalg.eigvals(slopes[np.isfinite(slopes).all((1, 2))]).real.max(initial=0.0))
+        jacobians = self.open_jacobian(states).T.reshape(-1, n, n)
+        return float(np.linalg.eigvals(jacobians[np.isfinite(jacobians).all((1, 2))]).real.max(initial=0.0))
 
     @cached_property
     def rates(self) -> tuple[float, float]:

@@ -14,8 +14,8 @@ from typing import Protocol
 import numpy as np
 
 from feasym.solvers.core.arrays import Floats
-from feasym.solvers.hjb.least_squares import System
-from feasym.solvers.hjb.result import History
+from feasym.solvers.hjb.least_squares import LeastSquaresSystem
+from feasym.solvers.hjb.result import IterationHistory
 
 METHODS = ("bias_pi", "policy_iteration", "discounted")
 CONVERGED, LEAST_RESIDUAL = "converged", "converged to the least residual"
@@ -33,7 +33,7 @@ class Equation(Protocol):
     state_cost: Floats
     """Q at the check points."""
 
-    def system(self, policy: Floats, gamma: float, reference: Floats) -> System: ...
+    def system(self, policy: Floats, gamma: float, reference: Floats) -> LeastSquaresSystem: ...
 
     def improve(self, unknowns: Floats) -> Floats:
         """The next policy, in the form that `system` takes."""
@@ -63,7 +63,7 @@ class _Stopped(Exception):
 class Iteration:
     """Runs on creation. `unknowns` solves `system`, the last one."""
 
-    system: System
+    system: LeastSquaresSystem
 
     def __init__(self, equation: Equation, schedule: Schedule, policy: Floats, critic: Floats | None) -> None:
         self.equation, self.schedule, self.policy, self.gamma = equation, schedule, policy, schedule.gamma
@@ -81,8 +81,8 @@ class Iteration:
         return self.reason in (CONVERGED, LEAST_RESIDUAL)
 
     @property
-    def history(self) -> History:
-        return History(*(np.array([step[column] for step in self._steps]) for column in range(5)))
+    def history(self) -> IterationHistory:
+        return IterationHistory(*(np.array([step[column] for step in self._steps]) for column in range(5)))
 
     def _bias_pi(self, bootstrap: bool) -> str:
         low, high = self.schedule.thresholds or (math.inf, math.inf)

@@ -13,11 +13,11 @@ from feasym.solvers.hjb.data import Log
 from feasym.solvers.hjb.excitation import poor_excitation, require_excited, require_near
 from feasym.solvers.hjb.features import Features
 from feasym.solvers.hjb.regression import Moments, Paper, Sampled
-from feasym.solvers.hjb.regulator import Regulator
+from feasym.solvers.hjb.regulator import RegulationProblem
 from feasym.solvers.hjb.result import Diagnostics, Reading
 from feasym.solvers.hjb.settings import LARGE
 from feasym.solvers.hjb.surrogate import Surrogate, affordable_degree, terms
-from feasym.solvers.hjb.windows import Samples, Windows
+from feasym.solvers.hjb.windows import LogColumns, Windows
 from feasym.symbolic.errors import ModelError, SolverError
 
 FORMS = ("weak", "paper")
@@ -38,14 +38,16 @@ class DataJob:
     exact_below = 1e-6
     placements = 1
 
-    def __init__(self, regulator: Regulator, log: Log, form: str, duration: float | None, weighted: bool) -> None:
+    def __init__(
+        self, regulator: RegulationProblem, log: Log, form: str, duration: float | None, weighted: bool
+    ) -> None:
         self.regulator, self.form, self.weighted = regulator, form, weighted
         self.goal: Setpoint = regulator.goal(with_dynamics=False)
         x = regulator.nearest_turn(np.ascontiguousarray(log.x.T), self.goal)
         extent = np.column_stack([x.min(1), x.max(1)])
         if (unseen := regulator.loose & (extent.prod(1) > 0)).any():
             self.goal = replace(self.goal, x=np.where(unseen, extent.mean(1), self.goal.x))
-        samples = Samples.of(log.t, x, np.ascontiguousarray(log.u.T), log.run)
+        samples = LogColumns.of(log.t, x, np.ascontiguousarray(log.u.T), log.run)
         windows = self._best_reading(samples, log.hold, duration)
         fit = self._fit(windows)
         self.windows = windows[~outliers] if (outliers := fit.outliers(windows)).any() else windows
@@ -127,7 +129,7 @@ class DataJob:
         q = np.abs((cost * windows.weights).sum(1))
         return 1 / (q + 0.01 * q.mean()) if q.any() else np.ones(len(windows))
 
-    def _best_reading(self, samples: Samples, hold: bool | None, duration: float | None) -> Windows:
+    def _best_reading(self, samples: LogColumns, hold: bool | None, duration: float | None) -> Windows:
         """Held or smooth inputs, and plain or long tapered windows: whichever a polynomial plant fits better."""
         length = int(np.clip(samples.intervals.sum() // _WANTED_WINDOWS, _SHORTEST, _LONGEST))
         tapers: tuple[int, ...] = _TAPERS

@@ -19,7 +19,7 @@ def triangle(matrix: Floats) -> Floats:
 
 
 @dataclass(frozen=True, eq=False)
-class System:
+class LeastSquaresSystem:
     """`columns` has one row an unknown and one column an equation."""
 
     columns: Floats

@@ -25,10 +25,10 @@ def _recentred(node: sp.Basic, offsets: Mapping[sp.Symbol, tuple[float, sp.Symbo
     if node.is_Add and (constant := node.args[0]).is_Number:
         moved, shift = [], []
         for term in parts[1:]:
-            slope, x = term.as_coeff_Mul()
+            coefficient, x = term.as_coeff_Mul()
             if x in offsets:
-                shift.append(float(slope) * offsets[x][0])
-                term = offsets[x][1] if slope == 1 else sp.Mul(slope, offsets[x][1])
+                shift.append(float(coefficient) * offsets[x][0])
+                term = offsets[x][1] if coefficient == 1 else sp.Mul(coefficient, offsets[x][1])
             moved.append(term)
         left = float(constant) + sum(shift)
         if shift and abs(left) <= _CANCELLED * sum(map(abs, shift)):

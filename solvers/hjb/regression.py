@@ -13,7 +13,7 @@ import numpy as np
 from feasym.solvers.core.arrays import Floats
 from feasym.solvers.hjb.features import Features
 from feasym.solvers.hjb.flow import Flow
-from feasym.solvers.hjb.least_squares import System, triangle
+from feasym.solvers.hjb.least_squares import LeastSquaresSystem, triangle
 from feasym.solvers.hjb.regulator import Graph
 from feasym.solvers.hjb.windows import Windows
 from feasym.symbolic.errors import ModelError
@@ -39,7 +39,7 @@ class Regression:
 
     def first_policy(self, demand: ca.SX) -> Floats:
         features, wanted = self.psi.values(self.points), Graph([self.flow.regulator.x], demand)(self.points)
-        return np.column_stack([System(features, row).solve()[0] for row in wanted])
+        return np.column_stack([LeastSquaresSystem(features, row).solve()[0] for row in wanted])
 
     def inputs(self, unknowns: Floats) -> ca.SX:
         return self.flow.actor_inputs(self.psi.combined(self.improve(unknowns), self.flow.regulator.x))
@@ -83,11 +83,11 @@ class Moments(Regression):
         place[upper] = place.T[upper] = np.arange(len(s))
         self.u, self.s = u.reshape(p, m, -1), s[place]
 
-    def system(self, policy: Floats, gamma: float, reference: Floats) -> System:
+    def system(self, policy: Floats, gamma: float, reference: Floats) -> LeastSquaresSystem:
         weight, own = self.flow.weight, policy.T @ self.s
         columns = np.vstack([self.d - gamma * self.p, (2 * weight @ (self.u - own)).reshape(-1, len(self.q))])
         effort = (policy @ weight).ravel() @ own.reshape(-1, len(self.q))
-        return System(columns, -self.q - effort - gamma * reference @ self.p)
+        return LeastSquaresSystem(columns, -self.q - effort - gamma * reference @ self.p)
 
 
 class Sampled(Regression):
@@ -99,9 +99,9 @@ class Sampled(Regression):
         self.psi_values = actor.values(self.x)
         self.d, self.p = self._critic_moments()
 
-    def system(self, policy: Floats, gamma: float, reference: Floats) -> System:
+    def system(self, policy: Floats, gamma: float, reference: Floats) -> LeastSquaresSystem:
         actor, cost = self._policy_terms(policy, self.weights)
-        return System(np.vstack([self.d - gamma * self.p, actor]), -cost - gamma * reference @ self.p)
+        return LeastSquaresSystem(np.vstack([self.d - gamma * self.p, actor]), -cost - gamma * reference @ self.p)
 
     def _policy_terms(self, policy: Floats, weights: Floats) -> tuple[Floats, Floats]:
         regulator, weight = self.flow.regulator, self.flow.weight
@@ -119,9 +119,9 @@ class Paper(Sampled):
         super().__init__(flow, critic, actor, windows, emphasis)
         self.phi = self._along(critic.values, slice(None))
 
-    def system(self, policy: Floats, gamma: float, reference: Floats) -> System:
+    def system(self, policy: Floats, gamma: float, reference: Floats) -> LeastSquaresSystem:
         fading = np.exp(-gamma * self.windows.elapsed)
         weights = self.weights * fading
         actor, cost = self._policy_terms(policy, weights)
         ends = (self.phi[..., -1] * fading[:, -1:] - self.phi[..., 0]).T * self.emphasis
-        return System(np.vstack([ends, actor]), -cost - gamma * (reference @ self.phi * weights).sum(1))
+        return LeastSquaresSystem(np.vstack([ends, actor]), -cost - gamma * (reference @ self.phi * weights).sum(1))

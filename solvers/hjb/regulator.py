@@ -38,7 +38,7 @@ class Graph:
         return self.casadi(*point).full()
 
 
-class Regulator:
+class RegulationProblem:
     """`greedy(x, g'∇V)` gives the inputs, `stage(x, u)` the cost that is minimised, and `state_cost(x)` its least."""
 
     def __init__(self, problem: Problem) -> None:
@@ -125,10 +125,10 @@ class Regulator:
 
     def _require_free(self, goal: Setpoint) -> None:
         spans, cost = np.ptp(self.model.window, axis=1), self.lower([self.cost.quadratic])
-        value, *slope = Graph([self.x, self.u], ca.vertcat(cost, ca.gradient(cost, self.x))).at(goal.x, goal.u)[:, 0]
+        value, *gradient = Graph([self.x, self.u], ca.vertcat(cost, ca.gradient(cost, self.x))).at(goal.x, goal.u)[:, 0]
         nearby = self.state_cost(goal.x[:, None] + np.hstack([np.diag(spans), -np.diag(spans)]) / 2)
         size = np.abs(nearby[np.isfinite(nearby)]).max(initial=0.0)
-        if not abs(value) <= _AT_MINIMUM**2 * size or (np.abs(slope) * spans > _AT_MINIMUM * size).any():
+        if not abs(value) <= _AT_MINIMUM**2 * size or (np.abs(gradient) * spans > _AT_MINIMUM * size).any():
             names, point = (*self.plant.x, *self.plant.u), np.append(goal.x, goal.u)
             example = [f"({s} {'-+'[int(v < 0)]} {abs(v):.12g})**2" for s, v in zip(names, point, strict=True) if v]
             raise ModelError(
@@ -142,11 +142,11 @@ class Regulator:
 
 
 @lru_cache(maxsize=16)
-def _regulator(problem: Problem) -> Regulator:
-    return Regulator(problem)
+def _regulator(problem: Problem) -> RegulationProblem:
+    return RegulationProblem(problem)
 
 
-def regulator(problem: Problem) -> Regulator:
+def regulator(problem: Problem) -> RegulationProblem:
     """The problem lowered, if it is one for these solvers."""
     require_stationary(problem)
     remedy = "use fs.solve_constrained (feasym constrain)"

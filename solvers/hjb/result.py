@@ -17,7 +17,7 @@ from feasym.solvers.core.setpoint import Setpoint
 from feasym.solvers.core.solutions import require_same_variables
 from feasym.solvers.hjb.features import Features
 from feasym.solvers.hjb.readable import readable
-from feasym.solvers.hjb.regulator import Graph, Regulator, regulator
+from feasym.solvers.hjb.regulator import Graph, RegulationProblem, regulator
 from feasym.symbolic.algebra import exact
 from feasym.symbolic.basis import Basis
 from feasym.symbolic.hjb import affine_split, pull_of
@@ -31,7 +31,7 @@ def _empty() -> Any:
 
 
 @dataclass(frozen=True, eq=False)
-class History:
+class IterationHistory:
     """One entry a linear solve.
 
     kind: "bootstrap", "outer", "inner" or "damped". change: of V, as the stop rule measures it. weights: the critic's.
@@ -48,7 +48,7 @@ class History:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Runs:
+class ValidationRuns:
     """Closed-loop runs: `x` is (run, time, state). The cost of one that does not reach the setpoint is infinite."""
 
     starts: Floats
@@ -65,7 +65,7 @@ class Runs:
 
 
 @dataclass(frozen=True)
-class Trial:
+class BasisTrial:
     """One basis that was tried. `fault` says why it was refused; `cost` is the mean over the common test runs."""
 
     degree: int | None
@@ -98,7 +98,7 @@ class Diagnostics:
     """
 
     stop_reason: str
-    history: History = field(default_factory=History, repr=False)
+    history: IterationHistory = field(default_factory=IterationHistory, repr=False)
     rank: int = 0
     unknowns: int = 0
     singular_values: Floats = field(default_factory=_empty)
@@ -109,10 +109,10 @@ class Diagnostics:
     eigenvalues: Floats = field(default_factory=_empty)
     hjb_residual: float = np.nan
     poles: NDArray[Any] = field(default_factory=_empty)
-    runs: Runs | None = None
-    lqr_runs: Runs | None = None
+    runs: ValidationRuns | None = None
+    lqr_runs: ValidationRuns | None = None
     reading: Reading | None = None
-    trials: tuple[Trial, ...] = ()
+    trials: tuple[BasisTrial, ...] = ()
 
     @property
     def solves(self) -> int:
@@ -159,7 +159,7 @@ class HjbSolution:
     integrates_cost = True
 
     @property
-    def history(self) -> History:
+    def history(self) -> IterationHistory:
         return self.diagnostics.history
 
     @property
@@ -221,7 +221,7 @@ class HjbSolution:
         return np.clip(inputs, *self._regulator.model.bounds.T[:, :, None])  # a saturation may round past its bound
 
     @cached_property
-    def _regulator(self) -> Regulator:
+    def _regulator(self) -> RegulationProblem:
         return regulator(self.problem)
 
     @cached_property

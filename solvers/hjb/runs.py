@@ -5,7 +5,7 @@ import numpy as np
 
 from feasym.solvers.core.arrays import Floats, Mask
 from feasym.solvers.hjb.flow import Flow
-from feasym.solvers.hjb.result import Runs
+from feasym.solvers.hjb.result import ValidationRuns
 
 TEST_RUNS = 32
 _TIME_CONSTANTS = 9.0
@@ -17,7 +17,7 @@ _SAMPLES = np.linspace(0.0, 1.0, 49) ** 2
 
 def closed_loop_runs(
     flow: Flow, inputs: ca.SX, starts: Floats, discount: float, tolerance: float, needed: Mask | None = None
-) -> Runs:
+) -> ValidationRuns:
     """Run from each start until the goal is reached; the cost of any other run is infinite.
 
     After the first failure among the `needed` runs the rest are not taken.
@@ -28,11 +28,11 @@ def closed_loop_runs(
     loop = ca.Function("loop", [regulator.x], [flow.rate(inputs) / reach, regulator.stage.casadi(regulator.x, inputs)])
     z, paid, tau, span = ca.SX.sym("z", len(goal)), ca.SX.sym("J"), ca.SX.sym("tau"), ca.SX.sym("span", 2)
     rate, cost = loop(goal + reach * z)
-    slope = span[1] * ca.vertcat(rate, cost / unit * ca.exp(-discount * (span[0] + span[1] * tau)))
+    derivative = span[1] * ca.vertcat(rate, cost / unit * ca.exp(-discount * (span[0] + span[1] * tau)))
     swings = 50 if flow.lqr is None else min(np.abs(flow.lqr.poles.imag).max() / flow.rates[0], 1e4)
     quiet = {"disable_internal_warnings": True, "show_eval_warnings": False}
     options = {"reltol": tolerance, "abstol": tolerance / 100, "max_num_steps": int(500 + 30 * swings), **quiet}
-    system = {"x": ca.vertcat(z, paid), "t": tau, "p": span, "ode": ca.cse(slope)}
+    system = {"x": ca.vertcat(z, paid), "t": tau, "p": span, "ode": ca.cse(derivative)}
     integrate = ca.integrator("runs", "cvodes", system, 0.0, _SAMPLES, options)
 
     paths, costs = np.full((starts.shape[1], len(_SAMPLES), len(goal)), np.nan), np.full(starts.shape[1], np.inf)
@@ -54,4 +54,4 @@ def closed_loop_runs(
                 break
         if needed is not None and needed[run] and np.isinf(costs[run]):
             break
-    return Runs(starts.T, costs, horizon * _SAMPLES, paths)
+    return ValidationRuns(starts.T, costs, horizon * _SAMPLES, paths)

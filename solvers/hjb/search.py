@@ -13,11 +13,11 @@ from feasym.solvers.core.arrays import Floats, Mask, describe
 from feasym.solvers.hjb.features import Features, monomials
 from feasym.solvers.hjb.flow import Flow
 from feasym.solvers.hjb.iteration import RANK_DEFICIENT, Equation, Iteration
-from feasym.solvers.hjb.least_squares import System
+from feasym.solvers.hjb.least_squares import LeastSquaresSystem
 from feasym.solvers.hjb.regulator import Graph
-from feasym.solvers.hjb.result import Diagnostics, HjbSolution, Reading, Runs, Trial
+from feasym.solvers.hjb.result import BasisTrial, Diagnostics, HjbSolution, Reading, ValidationRuns
 from feasym.solvers.hjb.runs import closed_loop_runs
-from feasym.solvers.hjb.settings import LARGE, Choice, Settings
+from feasym.solvers.hjb.settings import LARGE, BasisChoice, Settings
 from feasym.symbolic.errors import SolverError
 from feasym.symbolic.sampling import hold_matrix
 
@@ -37,7 +37,7 @@ class Fitted(Equation, Protocol):
     def actor(self, unknowns: Floats) -> Floats | None: ...
 
 
-class Job(Protocol):
+class HjbJob(Protocol):
     """tolerance: of the test runs. exact_below: a regression residual so small that no larger basis can gain.
 
     placements: how many of a basis's equations have to give a sound policy before the rest are skipped.
@@ -68,21 +68,21 @@ class Job(Protocol):
 class Candidate:
     """`fault` is empty if it passed every check. LQR has no `system`."""
 
-    choice: Choice
+    choice: BasisChoice
     weights: Floats
     actor_weights: Floats | None
-    system: System | None
+    system: LeastSquaresSystem | None
     diagnostics: Diagnostics
     fault: str
 
     @property
-    def runs(self) -> Runs:
+    def runs(self) -> ValidationRuns:
         assert self.diagnostics.runs is not None
         return self.diagnostics.runs
 
 
 class Search:
-    def __init__(self, job: Job, settings: Settings) -> None:
+    def __init__(self, job: HjbJob, settings: Settings) -> None:
         self.job, self.flow, self.settings, self.x = job, job.flow, settings, job.flow.regulator.x
         goal, far = self.flow.goal.x[:, None], job.starts
         # Bounded inputs may lose every distant start, whatever the policy.
@@ -90,7 +90,7 @@ class Search:
         self.near = np.arange(self.starts.shape[1]) >= far.shape[1]
         self.discount = settings.discount(self.flow)
 
-    def best(self, choices: Iterable[Choice], against_lqr: bool) -> HjbSolution:
+    def best(self, choices: Iterable[BasisChoice], against_lqr: bool) -> HjbSolution:
         """With `against_lqr`, LQR is the answer unless something beats it."""
         tried: list[Candidate] = []
         failed = 0
@@ -121,10 +121,10 @@ class Search:
         )
 
     @cached_property
-    def lqr_runs(self) -> Runs | None:
+    def lqr_runs(self) -> ValidationRuns | None:
         return None if self.flow.lqr is None else self._runs(self.flow.lqr_inputs(self.flow.lqr))
 
-    def _runs(self, inputs: ca.SX, needed: Mask | None = None) -> Runs:
+    def _runs(self, inputs: ca.SX, needed: Mask | None = None) -> ValidationRuns:
         return closed_loop_runs(self.flow, inputs, self.starts, self.discount, self.job.tolerance, needed)
 
     def _is_exact(self, found: Candidate) -> bool:
@@ -137,7 +137,7 @@ class Search:
         """Whether a larger basis is of no use."""
         return found.diagnostics.stop_reason == RANK_DEFICIENT or self._is_exact(found)
 
-    def _candidates(self, choice: Choice) -> Iterator[Candidate]:
+    def _candidates(self, choice: BasisChoice) -> Iterator[Candidate]:
         sound = 0
         for equation in self.job.equations(choice.critic, choice.actor):
             yield (found := self._candidate(choice, equation))
@@ -173,12 +173,14 @@ class Search:
         common = np.isfinite(costs).all(0)
         return costs[:, common].sum(1) / max(common.sum(), 1)
 
-    def _candidate(self, choice: Choice, equation: Fitted) -> Candidate:
+    def _candidate(self, choice: BasisChoice, equation: Fitted) -> Candidate:
         """The first start that leads to a positive critic and a stable loop."""
         for start in self.settings.starts(self.flow, equation.points):
             critic = None
             if start.value is not None:
-                critic = System(equation.features, Graph([self.x], start.value)(equation.points)[0]).solve()[0]
+                critic = LeastSquaresSystem(
+                    equation.features, Graph([self.x], start.value)(equation.points)[0]
+                ).solve()[0]
             iteration = Iteration(equation, start.schedule, equation.first_policy(start.demand), critic)
             diagnostics, fault = self._inspect(choice, equation, iteration)
             if (
@@ -196,7 +198,7 @@ class Search:
         actor = equation.actor(iteration.unknowns) if iteration.converged else None
         return Candidate(choice, iteration.critic, actor, iteration.system, diagnostics, fault)
 
-    def _inspect(self, choice: Choice, equation: Fitted, iteration: Iteration) -> tuple[Diagnostics, str]:
+    def _inspect(self, choice: BasisChoice, equation: Fitted, iteration: Iteration) -> tuple[Diagnostics, str]:
         """Every check short of the test runs."""
         flow, unknowns = self.flow, len(iteration.system.columns)
         found = Diagnostics(iteration.reason, iteration.history, iteration.rank, unknowns)
@@ -230,18 +232,18 @@ class Search:
         goal, points, value = self.flow.goal.x, self.job.checks, critic.combined(weights, self.x)
         distances = ((points - goal[:, None]) ** 2).sum(0)
         curvature = np.nan_to_num(Graph([self.x], ca.hessian(value, self.x)[0] / 2).at(goal), posinf=0.0, neginf=0.0)
-        slope = self.flow.slope(inputs).at(goal)
+        jacobian = self.flow.jacobian(inputs).at(goal)
         return replace(
             found,
             least_value=float(((weights @ critic.values(points))[distances > 0] / distances[distances > 0]).min()),
             eigenvalues=np.linalg.eigvalsh(curvature).astype(float),
-            poles=np.linalg.eigvals(slope) if np.isfinite(slope).all() else np.empty(0),
+            poles=np.linalg.eigvals(jacobian) if np.isfinite(jacobian).all() else np.empty(0),
         )
 
     def _lqr(self) -> Candidate:
         flow, lqr, plant = self.flow, self.flow.lqr, self.flow.regulator.plant
         assert lqr is not None
-        choice = Choice(2, monomials(plant, flow.goal.x, 2, 2), monomials(plant, flow.goal.x, 1, 1))
+        choice = BasisChoice(2, monomials(plant, flow.goal.x, 2, 2), monomials(plant, flow.goal.x, 1, 1))
         weights = (2 * lqr.riccati - np.diag(lqr.riccati.diagonal()))[np.triu_indices(len(lqr.riccati))]
         found = Diagnostics("no basis did better than LQR", runs=self.lqr_runs)
         found = self._shape(found, choice.critic, weights, flow.lqr_inputs(lqr))
@@ -256,7 +258,7 @@ class Search:
             inputs = flow.greedy_inputs(choice.critic.combined(winner.weights, self.x))
         else:
             inputs = flow.actor_inputs(choice.actor.combined(winner.actor_weights, self.x))
-        step = np.eye(len(flow.reach)) + hold_matrix(flow.linearised[0], dt) @ flow.slope(inputs).at(flow.goal.x)
+        step = np.eye(len(flow.reach)) + hold_matrix(flow.linearised[0], dt) @ flow.jacobian(inputs).at(flow.goal.x)
         if np.isfinite(step).all() and np.abs(np.linalg.eigvals(step)).max() > 1 + _ZERO:
             raise SolverError(
                 f"No usable policy: the optimal loop is not stable with inputs held for {dt:g}; "
@@ -266,7 +268,7 @@ class Search:
 
     def _diagnostics(self, of: Candidate, tried: Sequence[Candidate], passed: Sequence[Candidate]) -> Diagnostics:
         costs = dict(zip(passed, self._mean_costs(passed), strict=True)) if passed else {}
-        trials = (Trial(t.choice.degree, len(t.weights), float(costs.get(t, math.inf)), t.fault) for t in tried)
+        trials = (BasisTrial(t.choice.degree, len(t.weights), float(costs.get(t, math.inf)), t.fault) for t in tried)
         found = replace(
             of.diagnostics,
             domain=self.flow.domain,

@@ -27,7 +27,7 @@ LARGE = 100  # unknowns, above which a fit that fails is given fewer further cha
 
 
 @dataclass(frozen=True)
-class Choice:
+class BasisChoice:
     """The bases of one attempt. With a model there is no actor."""
 
     degree: int | None
@@ -143,7 +143,7 @@ def wanted_bases(problem: Problem, degree: Any, basis: Any, actor: Any) -> Bases
     return Bases(*(each if each is None or isinstance(each, int) else tuple(each) for each in (critic, actor)))
 
 
-def choices(flow: Flow, wanted: Bases, with_actor: bool, most: float) -> Iterator[Choice]:
+def choices(flow: Flow, wanted: Bases, with_actor: bool, most: float) -> Iterator[BasisChoice]:
     """The bases that were asked for, or each degree in turn while there are at most `most` unknowns."""
     plant, centre = flow.regulator.plant, flow.goal.x
 
@@ -168,7 +168,7 @@ def choices(flow: Flow, wanted: Bases, with_actor: bool, most: float) -> Iterato
                 f"degree: the basis has {unknowns:,} unknowns, and the limit is {MAX_UNKNOWNS:,}; use a smaller one."
             )
         degree = critic if isinstance(critic, int) else None
-        yield Choice(degree, built(critic, 2, "critic"), built(actor, 1, "actor") if with_actor else None)
+        yield BasisChoice(degree, built(critic, 2, "critic"), built(actor, 1, "actor") if with_actor else None)
 
 
 def _actor_for(critic: Features, plant: Plant) -> int:

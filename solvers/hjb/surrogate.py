@@ -14,8 +14,8 @@ from feasym.solvers.core.arrays import Floats, Mask, describe
 from feasym.solvers.core.setpoint import Setpoint
 from feasym.solvers.hjb.features import monomials
 from feasym.solvers.hjb.flow import Flow
-from feasym.solvers.hjb.least_squares import System, triangle
-from feasym.solvers.hjb.regulator import Regulator
+from feasym.solvers.hjb.least_squares import LeastSquaresSystem, triangle
+from feasym.solvers.hjb.regulator import RegulationProblem
 from feasym.solvers.hjb.windows import Windows
 from feasym.symbolic.basis import count_monomials
 from feasym.symbolic.errors import ModelError
@@ -40,7 +40,7 @@ def affordable_degree(n: int, m: int, windows: int, highest: int) -> int:
 class Surrogate:
     """f has degree d and g degree d - 1, where d is at most `highest` and has the least information criterion."""
 
-    regulator: Regulator
+    regulator: RegulationProblem
     goal: Setpoint
     windows: Windows
     highest: int
@@ -74,7 +74,7 @@ class Surrogate:
 
     @cached_property
     def _scales(self) -> list[Floats]:
-        return [System(side.T, side[:, 0]).scales for side in self._integrals]
+        return [LeastSquaresSystem(side.T, side[:, 0]).scales for side in self._integrals]
 
     @cached_property
     def _triangle(self) -> Floats:

@@ -16,7 +16,7 @@ _SAMPLES_AT_ONCE = 4096  # the features of this many stay in the processor's cac
 
 
 @dataclass(frozen=True, eq=False)
-class Samples:
+class LogColumns:
     """A log in columns. Stretch k is unbroken from sample `first[k]` over `intervals[k]` intervals."""
 
     t: Floats
@@ -26,7 +26,7 @@ class Samples:
     intervals: Ints
 
     @classmethod
-    def of(cls, t: Floats, x: Floats, u: Floats, run: Ints) -> "Samples":
+    def of(cls, t: Floats, x: Floats, u: Floats, run: Ints) -> "LogColumns":
         """Stretches end with their run, where the clock stops, goes back or skips, and where the state jumps."""
         dt = np.diff(t)
         joined = (dt > 0) & (run[1:] == run[:-1])
@@ -60,7 +60,7 @@ class Windows:
     The test function w is 1, or if `tapered` sin²(π(t - a)/(b - a)), which keeps sensor noise out of the ends.
     """
 
-    samples: Samples
+    samples: LogColumns
     first: Ints
     intervals: Ints
     hold: bool

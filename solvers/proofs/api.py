@@ -14,7 +14,7 @@ from feasym.solvers.proofs.barriers import verify_barrier
 from feasym.solvers.proofs.levels import LevelSearch
 from feasym.solvers.proofs.maps import agrees, certify_largest, certify_map
 from feasym.solvers.proofs.results import AttractionRegion, CertifiedEFR, CertifiedMap
-from feasym.solvers.proofs.system import System
+from feasym.solvers.proofs.system import IntervalModel
 from feasym.solvers.viability.filter.barrier import Barrier
 from feasym.solvers.viability.result import LargestEFR
 from feasym.symbolic.errors import ModelError, SolverError, located, shorten, whole_number
@@ -81,6 +81,6 @@ def check(result: Any) -> int:
 def _attraction(
     problem: Problem, value: sp.Expr, policy: Any, centre: Floats, window: Floats, budget: int, optimal: bool
 ) -> AttractionRegion:
-    search = LevelSearch(System(problem, False), value, policy, centre)
+    search = LevelSearch(IntervalModel(problem, False), value, policy, centre)
     found, limit = search.run(window, budget)
     return AttractionRegion(search.with_residual(found, budget // 20) if optimal else found, limit)

@@ -13,7 +13,7 @@ from feasym.solvers.proofs.checker import claims
 from feasym.solvers.proofs.levels import rational
 from feasym.solvers.proofs.results import BarrierVerdict
 from feasym.solvers.proofs.search import Boxes, Verdict, branch_and_bound
-from feasym.solvers.proofs.system import Bounds, System, around, stacked
+from feasym.solvers.proofs.system import DisturbedEnclosure, IntervalModel, around, stacked
 from feasym.solvers.viability.filter.barrier import Barrier
 from feasym.solvers.viability.game import wrapped
 from feasym.symbolic.errors import ModelError
@@ -26,7 +26,7 @@ def verify_barrier(barrier: Barrier, policy: Any, budget: int) -> BarrierVerdict
     problem, plant = barrier.problem, barrier.problem.plant
     if policy is None and not np.isfinite(plant.bounds).all():
         raise ModelError("[inputs]: a barrier's inputs are sought within their bounds; give finite ones, or a policy.")
-    system = System(problem, plant.dt is not None)
+    system = IntervalModel(problem, plant.dt is not None)
     functions = tuple(dict.fromkeys(rational(plant.bind(function)) for function in barrier.functions))
     policy = None if policy is None else tuple(map(rational, policy))
     now, kept = _conditions(system, functions, barrier.rate, policy, claims.seams(problem, functions))
@@ -60,7 +60,7 @@ def verify_barrier(barrier: Barrier, policy: Any, budget: int) -> BarrierVerdict
 
 
 def _conditions(
-    system: System, functions: tuple[sp.Expr, ...], rate: float, policy: Any, seams: list[sp.Expr] | None
+    system: IntervalModel, functions: tuple[sp.Expr, ...], rate: float, policy: Any, seams: list[sp.Expr] | None
 ) -> tuple[ca.SX, ca.SX]:
     """The rows that are at most 0 in the set, and those that an input must make negative there.
 
@@ -89,11 +89,11 @@ def _conditions(
     return now, ca.vertcat(kept, system.input_rows(x, u, w))
 
 
-def _refuted(system: System, conditions: Bounds, states: Floats, fixed: bool) -> Floats:
+def _refuted(system: IntervalModel, conditions: DisturbedEnclosure, states: Floats, fixed: bool) -> Floats:
     """The states at which each input breaks a condition, under the nominal disturbances or a corner of them."""
     corners = itertools.islice(itertools.product(*system.plant.ranges(system.plant.disturbances)), 16)
     trials = [
-        Bounds(conditions.enclosure, claims.outward(np.outer(w, [1, 1])))
+        DisturbedEnclosure(conditions.enclosure, claims.outward(np.outer(w, [1, 1])))
         for w in {*corners, tuple(system.plant.nominal)}
     ]
 

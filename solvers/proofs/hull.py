@@ -48,8 +48,8 @@ def invariant_hull(model: Model, known: Polytope) -> tuple[HullCertificate, Poly
 def _open_sides(system: AffineSystem, rows: Floats) -> Mask:
     """(state, down or up): the directions in which the set has no end, and which the plant keeps among themselves."""
     n = system.n
-    slopes, A = np.vstack([rows[:, :n], system.limits[:, :n]]), system.dynamics[:, :n]
-    sides = np.column_stack([(slopes >= -ZERO).all(0), (slopes <= ZERO).all(0)])
+    normals, A = np.vstack([rows[:, :n], system.limits[:, :n]]), system.dynamics[:, :n]
+    sides = np.column_stack([(normals >= -ZERO).all(0), (normals <= ZERO).all(0)])
     for _ in range(2 * n):
         for side, sign in enumerate((-1, 1)):
             sides[:, side] &= (((sign * A >= 0) | sides[:, :1]) & ((sign * A <= 0) | sides[:, 1:])).all(0)

@@ -9,7 +9,7 @@ import numpy as np
 
 from feasym.solvers.core.arrays import Floats, Mask
 from feasym.solvers.proofs.checker.claims import InnerCertificate, Ints
-from feasym.solvers.proofs.system import System, around, stacked
+from feasym.solvers.proofs.system import IntervalModel, around, stacked
 from feasym.symbolic.plant import Plant
 
 _HOLDS = (1, 2, 4, 8, 16, 32)  # one short step mostly overlaps its own cell
@@ -49,7 +49,7 @@ class Cover:
 
 
 def inner_set(
-    system: System, shape: tuple[int, ...], likely: Mask, guess: Callable[[Floats], Floats]
+    system: IntervalModel, shape: tuple[int, ...], likely: Mask, guess: Callable[[Floats], Floats]
 ) -> InnerCertificate:
     """From the `likely` cells, drop those with no held input that returns to the rest, until none drops."""
     plant, n = system.plant, len(shape)

@@ -10,7 +10,7 @@ import sympy as sp
 from feasym.solvers.core.arrays import Floats, Mask, describe
 from feasym.solvers.proofs.checker import claims
 from feasym.solvers.proofs.search import Boxes, Verdict, branch_and_bound
-from feasym.solvers.proofs.system import System
+from feasym.solvers.proofs.system import IntervalModel
 from feasym.symbolic.algebra import exact, nodes, substitute
 from feasym.symbolic.errors import ModelError, SolverError
 
@@ -27,7 +27,7 @@ def rational(value: sp.Expr) -> sp.Expr:
 class LevelSearch:
     """It works in coordinates z in which V's quadratic part is round, and in which the window fits |z| < 1."""
 
-    def __init__(self, system: System, value: sp.Expr, policy: Any, centre: Floats) -> None:
+    def __init__(self, system: IntervalModel, value: sp.Expr, policy: Any, centre: Floats) -> None:
         plant, value = system.plant, rational(value)
         if not claims.is_smooth(value):
             raise ModelError("the Lyapunov function must be smooth; write it without abs, min, max or cases.")
@@ -133,7 +133,7 @@ class LevelSearch:
         return float(level), np.concatenate([outcome.settled.path, left.path]), witness
 
     def _core(self) -> float:
-        """The largest box about the setpoint on which bounds on slopes make V and its fall definite forms."""
+        """The largest box about the setpoint on which bounds on Jacobians make V and its fall definite forms."""
         system, n = self.system, len(self.centre)
         after = [] if system.continuous else [self.gradient(self.moved), self.v(self.moved)]
         bounds = system.bounds(self.z, [self.gradient(self.state), self.moved, *after])
@@ -142,7 +142,7 @@ class LevelSearch:
             start[n : 2 * n] = 0.0
         sides = 0.5 ** np.arange(1, claims.DEEPEST // n + 1)
         for side, (low, high) in zip(
-            sides, bounds.slopes(*np.outer([-1, 1], sides)[:, None].repeat(n, 1)), strict=True
+            sides, bounds.jacobians(*np.outer([-1, 1], sides)[:, None].repeat(n, 1)), strict=True
         ):
             if not (np.isfinite(high).all() and np.isfinite(start).all()):
                 continue

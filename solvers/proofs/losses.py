@@ -8,7 +8,7 @@ from feasym.solvers.core.model import lowered
 from feasym.solvers.proofs.checker import claims
 from feasym.solvers.proofs.checker.claims import Ints, LossCertificate
 from feasym.solvers.proofs.search import Boxes, Verdict, branch_and_bound
-from feasym.solvers.proofs.system import System
+from feasym.solvers.proofs.system import IntervalModel
 
 _MARGIN = 1e-6  # of a constraint's scale: far above the tolerance that the labels allow
 _DIVIDED_STEPS = 16
@@ -19,7 +19,7 @@ _MOST_SHARE = 50  # no box may take more than this many times an even share of t
 class Reach:
     """Steps boxes forward. Disturbances are nominal: what is lost under them is lost under the worst."""
 
-    def __init__(self, system: System) -> None:
+    def __init__(self, system: IntervalModel) -> None:
         self.system, plant, model = system, system.plant, lowered(system.problem)
         self._step = system.bounds(ca.vertcat(system.x, system.u), [system.moved(system.x, system.u)])
         self._rows = system.bounds(system.x, [system.state_rows(system.x, system.u, system.w)])

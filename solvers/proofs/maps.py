@@ -18,7 +18,7 @@ from feasym.solvers.proofs.inner import cell_boxes, inner_set
 from feasym.solvers.proofs.levels import LevelSearch, rational
 from feasym.solvers.proofs.losses import Reach
 from feasym.solvers.proofs.results import HULL_ROUNDING, CertifiedEFR, CertifiedMap, among
-from feasym.solvers.proofs.system import System
+from feasym.solvers.proofs.system import IntervalModel
 from feasym.solvers.viability.result import LargestEFR
 from feasym.symbolic.algebra import exact
 from feasym.symbolic.errors import ModelError, SolverError
@@ -40,7 +40,7 @@ def certify_largest(region: LargestEFR, budget: int) -> CertifiedEFR:
             "[states]: the dynamics and constraints must repeat exactly with a periodic state; give its range as "
             '["-pi", "pi"], or take periodic off.'
         )
-    system = System(problem, True)
+    system = IntervalModel(problem, True)
     shape = (int(np.clip((budget / 25) ** (1 / n), 2, 4096)),) * n
     low, high = cell_boxes(problem.plant, shape)
     likely = region.safe_set.margin((low + high) / 2) <= 0
@@ -61,10 +61,10 @@ def certify_map(region: FeasibilityMap, budget: int) -> CertifiedMap:
     states, found = _states(region), list[Any]()
     if horizon := _imposed_steps(region):
         doubted = states[:, (~region.ifr & ~region.proven & (region.labels != Label.VIOLATING)).ravel()]
-        found.append(Reach(System(region.problem, True)).prove(doubted, doubted, horizon, budget)[0])
+        found.append(Reach(IntervalModel(region.problem, True)).prove(doubted, doubted, horizon, budget)[0])
     if (policy := _policy(region)) is not None:
         doubted = states[:, (np.isin(region.labels, [Label.ENDLESS, Label.UNKNOWN]) & ~region.proven).ravel()]
-        found += _arrivals(System(region.setup.true or region.problem, True), policy, doubted, budget // 10)
+        found += _arrivals(IntervalModel(region.setup.true or region.problem, True), policy, doubted, budget // 10)
     return CertifiedMap(**_relabelled(region, tuple(found), None), certificates=tuple(found))
 
 
@@ -165,7 +165,7 @@ def _policy(region: FeasibilityMap) -> tuple[sp.Expr, ...] | None:
     return tuple(rational(plant.bind(formula)) for formula in law)
 
 
-def _arrivals(system: System, policy: Any, starts: Floats, budget: int) -> list[claims.ArrivalCertificate]:
+def _arrivals(system: IntervalModel, policy: Any, starts: Floats, budget: int) -> list[claims.ArrivalCertificate]:
     """Runs that are proven to reach a level set of the linearised loop's Lyapunov function, if that loop is stable."""
     from scipy.linalg import solve_discrete_lyapunov  # slow to import
 

@@ -13,7 +13,7 @@ from feasym.solvers.core.polytope import Polytope
 from feasym.solvers.feasibility.result import FeasibilityMap, Label
 from feasym.solvers.proofs.checker import claims
 from feasym.solvers.proofs.inner import Cover, cell_boxes
-from feasym.solvers.proofs.system import Bounds, System
+from feasym.solvers.proofs.system import DisturbedEnclosure, IntervalModel
 from feasym.solvers.viability.polytope_set import PolytopeSet
 from feasym.solvers.viability.result import LargestEFR
 from feasym.symbolic.problem import Problem
@@ -87,8 +87,8 @@ class AttractionRegion:
         return ((low < given) & (given < high)).all(-1) & (self.value_at(given) < self.level)
 
     @cached_property
-    def _value(self) -> Bounds:
-        system = System(self.problem, False)
+    def _value(self) -> DisturbedEnclosure:
+        system = IntervalModel(self.problem, False)
         return system.bounds(system.x, [system.of_states([self.value])(system.x)])
 
     def __str__(self) -> str:

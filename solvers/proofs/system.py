@@ -18,7 +18,7 @@ from feasym.symbolic.problem import Problem
 from feasym.symbolic.sampling import advance
 
 
-class System:
+class IntervalModel:
     """`sampled` chooses the step map of a continuous plant in place of its differential equation."""
 
     def __init__(self, problem: Problem, sampled: bool) -> None:
@@ -59,11 +59,13 @@ class System:
             after[index] = u[held]
         return after
 
-    def bounds(self, varying: ca.SX, outputs: list[Any], *others: ca.SX, acting: Floats | None = None) -> "Bounds":
+    def bounds(
+        self, varying: ca.SX, outputs: list[Any], *others: ca.SX, acting: Floats | None = None
+    ) -> "DisturbedEnclosure":
         """Of `varying` and `others`, under the disturbances in `acting`, or the nominal ones."""
         column = ca.densify(ca.vertcat(ca.SX(0, 1), *outputs))
         function = ca.Function("bounded", [ca.vertcat(varying, *others, self.w)], [column])
-        return Bounds(Enclosure(function, varying.numel()), self.nominal if acting is None else acting)
+        return DisturbedEnclosure(Enclosure(function, varying.numel()), self.nominal if acting is None else acting)
 
     def lattice(self, count: int) -> Floats:
         """Rows of inputs spread over the bounds, ends included. An unbounded input rests."""
@@ -74,7 +76,7 @@ class System:
         return np.array(list(itertools.islice(itertools.product(*axes), 729)), float)
 
 
-class Bounds:
+class DisturbedEnclosure:
     """An enclosure whose last inputs, the disturbances, are the same for every box."""
 
     def __init__(self, enclosure: Enclosure, acting: Floats) -> None:
@@ -89,7 +91,7 @@ class Bounds:
     def plain(self, low: Floats, high: Floats) -> tuple[Floats, Floats]:
         return self.enclosure.plain(*self._ends(low, high))
 
-    def slopes(self, low: Floats, high: Floats) -> Floats:
+    def jacobians(self, low: Floats, high: Floats) -> Floats:
         return self.enclosure.slopes(*self._ends(low, high))
 
     def _ends(self, low: Floats, high: Floats) -> list[Floats]:

@@ -20,7 +20,7 @@ from hypothesis import strategies as st
 from scipy.integrate import simpson
 
 import feasym as fs
-from feasym.solvers.hjb.windows import Samples
+from feasym.solvers.hjb.windows import LogColumns
 
 BLIND = without_dynamics(fs.load("pendulum"))
 
@@ -87,7 +87,7 @@ def test_no_window_spans_an_unmarked_reset_or_a_gap():
 @given(st.lists(st.floats(0.5, 2), min_size=2, max_size=9))
 def test_the_quadrature_is_simpsons(steps):
     t = np.cumsum([0, *steps])
-    windows = Samples.of(t, t[None], t[None], np.zeros(len(t), int)).windows(len(steps), False, False)
+    windows = LogColumns.of(t, t[None], t[None], np.zeros(len(t), int)).windows(len(steps), False, False)
     assert windows.weights[0] @ np.sin(t) == pytest.approx(simpson(np.sin(t), x=t), abs=1e-12)
 
 

@@ -11,7 +11,7 @@ import feasym as fs
 from feasym.solvers.proofs.api import check
 from feasym.solvers.proofs.checker.check import check_certificate
 from feasym.solvers.proofs.losses import Reach
-from feasym.solvers.proofs.system import System
+from feasym.solvers.proofs.system import IntervalModel
 
 
 def rejected(certificate, **changes):
@@ -142,7 +142,7 @@ def test_altered_sets_are_rejected(largest, tmp_path):
 def test_lost_dubins_states_are_proven_lost():
     states = np.random.default_rng(0).uniform([-2, -2, -np.pi], [2, 2, np.pi], (2000, 3))
     states = states[np.hypot(*states.T[:2]) > 1]
-    certificate, proven = Reach(System(fs.load("dubins"), True)).prove(states.T, states.T, 100, 100_000)
+    certificate, proven = Reach(IntervalModel(fs.load("dubins"), True)).prove(states.T, states.T, 100, 100_000)
     assert proven[dubins_lost(states)].mean() > 0.9
     assert not proven[~dubins_lost(states)].any()
     assert check_certificate(certificate)

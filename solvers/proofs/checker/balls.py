@@ -1,4 +1,4 @@
-"""SymPy expressions in Arb's ball arithmetic, with slopes. A ball that is not finite may be undefined."""
+"""SymPy expressions in Arb's ball arithmetic, with gradients. A ball that is not finite may be undefined."""
 
 import operator
 from collections.abc import Callable, Iterable, Sequence
@@ -17,25 +17,25 @@ _WIDE: Any = arb(1e-9)
 
 
 class Jet:
-    """Bounds on a value and on its row of slopes."""
+    """Bounds on a value and on its gradient, a row."""
 
-    __slots__ = ("slope", "value")
+    __slots__ = ("gradient", "value")
 
-    def __init__(self, value: Any, slope: Any) -> None:
-        self.value, self.slope = value, slope
+    def __init__(self, value: Any, gradient: Any) -> None:
+        self.value, self.gradient = value, gradient
 
     def __add__(self, other: Any) -> "Jet":
         if isinstance(other, Jet):
-            return Jet(self.value + other.value, self.slope + other.slope)
-        return Jet(self.value + other, self.slope)
+            return Jet(self.value + other.value, self.gradient + other.gradient)
+        return Jet(self.value + other, self.gradient)
 
     def __mul__(self, other: Any) -> "Jet":
         if isinstance(other, Jet):
-            return Jet(self.value * other.value, self.slope * other.value + other.slope * self.value)
-        return Jet(self.value * other, self.slope * other)
+            return Jet(self.value * other.value, self.gradient * other.value + other.gradient * self.value)
+        return Jet(self.value * other, self.gradient * other)
 
     def __neg__(self) -> "Jet":
-        return Jet(-self.value, -self.slope)
+        return Jet(-self.value, -self.gradient)
 
     def __sub__(self, other: Any) -> "Jet":
         return self + -other
@@ -58,8 +58,8 @@ def jets(box: Sequence[Any]) -> list[Jet]:
     return [Jet(side, arb_mat([[int(i == j) for j in range(len(box))]])) for i, side in enumerate(box)]
 
 
-def slope_of(x: Any, index: int) -> Any:
-    return NAN if not value_of(x).is_finite() else x.slope[0, index] if isinstance(x, Jet) else ZERO
+def partial_of(x: Any, index: int) -> Any:
+    return NAN if not value_of(x).is_finite() else x.gradient[0, index] if isinstance(x, Jet) else ZERO
 
 
 def verified(function: Callable[[Any], Any], box: Sequence[Any], test: Callable[[Any], bool]) -> bool:
@@ -79,15 +79,15 @@ def any_verified(box: Sequence[Any], *claims: tuple[Callable[[Any], Any], Callab
 def _mean_value_form(function: Callable[[Any], Any], box: Sequence[Any]) -> list[Any]:
     middle, bounds = [side.mid() for side in box], []
     for whole, form in zip(function(jets(box)), function(middle), strict=True):
-        form = sum((slope_of(whole, j) * (side - middle[j]) for j, side in enumerate(box)), form)
+        form = sum((partial_of(whole, j) * (side - middle[j]) for j, side in enumerate(box)), form)
         bounds.append(form.intersection(value_of(whole)) if form.is_finite() else value_of(whole))
     return bounds
 
 
-def _chained(function: Callable[[Any], Any], slope: Callable[[Any], Any], x: Any) -> Any:
+def _chained(function: Callable[[Any], Any], derivative: Callable[[Any], Any], x: Any) -> Any:
     if not isinstance(x, Jet):
         return function(x) if x.is_finite() else NAN
-    return Jet(function(x.value) if x.value.is_finite() else NAN, x.slope * slope(x.value))
+    return Jet(function(x.value) if x.value.is_finite() else NAN, x.gradient * derivative(x.value))
 
 
 def _monotonic(name: str, x: Any) -> Any:
@@ -137,8 +137,8 @@ def _either(a: Any, b: Any, value: Any) -> Any:
         return NAN
     if (jet := a if isinstance(a, Jet) else b if isinstance(b, Jet) else None) is None:
         return value
-    slopes = [slope_of(a, j).union(slope_of(b, j)) for j in range(jet.slope.ncols())]
-    return Jet(value, arb_mat([slopes]))
+    partials = [partial_of(a, j).union(partial_of(b, j)) for j in range(jet.gradient.ncols())]
+    return Jet(value, arb_mat([partials]))
 
 
 def larger(a: Any, b: Any) -> Any:
@@ -171,7 +171,7 @@ def _cases(*parts: Any) -> Any:
         elif not value_of(truth) < 0.25:
             result = _either(value, result, value_of(value).union(value_of(result)))
             if isinstance(jet := result + truth, Jet):  # it may jump
-                result = Jet(value_of(result), jet.slope * NAN)
+                result = Jet(value_of(result), jet.gradient * NAN)
     return result
 
 
@@ -185,7 +185,7 @@ def _fold(combine: Callable[[Any, Any], Any]) -> Callable[..., Any]:
     return lambda *values: reduce(combine, values)
 
 
-_SLOPES: dict[str, Callable[[Any], Any]] = {
+_DERIVATIVES: dict[str, Callable[[Any], Any]] = {
     "exp": partial(_monotonic, "exp"),
     "log": lambda x: _raised(x, -1),
     "sinh": lambda x: x.cosh(),
@@ -200,7 +200,7 @@ _SLOPES: dict[str, Callable[[Any], Any]] = {
 }
 # A truth is 1 or 0. A ball that holds 1/2 is undecided, so a tie takes both branches.
 _RULES: dict[str, Callable[..., Any]] = {
-    **{name: partial(_chained, partial(_monotonic, name), slope) for name, slope in _SLOPES.items()},
+    **{name: partial(_chained, partial(_monotonic, name), derivative) for name, derivative in _DERIVATIVES.items()},
     "sin": partial(_chained, arb.sin, arb.cos),
     "cos": partial(_chained, arb.cos, lambda x: -x.sin()),
     "tan": partial(_chained, arb.tan, lambda x: 1 + _raised(x.tan(), 2)),

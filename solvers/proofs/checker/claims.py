@@ -37,7 +37,7 @@ class LevelCertificate:
     """{x in `window`: V <= `level`} is invariant under the policy and keeps the constraints; there V > 0 and V falls.
 
     The cells tile |z| <= 1, with x = centre + frame z. For |z| <= `core` the signs of V and of its change follow from
-    bounds on slopes. `residual_cells` show that the HJB residual is at most `residual` in the set.
+    bounds on Jacobians. `residual_cells` show that the HJB residual is at most `residual` in the set.
     """
 
     problem: Problem
@@ -163,8 +163,8 @@ def fences(problem: Problem) -> list[tuple[int, bool, sp.Expr]]:
     found, x = [], problem.plant.x
     for h in rows(problem, False):
         if len(used := symbols_in(h)) == 1 and (state := used.pop()) in x and problem.plant.degree(h) == 1:
-            slope = sp.diff(h, state)
-            found.append((x.index(state), bool(slope > 0), -h.subs(state, 0) / slope))
+            derivative = sp.diff(h, state)
+            found.append((x.index(state), bool(derivative > 0), -h.subs(state, 0) / derivative))
     return found
 
 

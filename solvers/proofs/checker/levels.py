@@ -7,7 +7,7 @@ import sympy as sp
 from flint import arb, arb_mat
 
 from feasym.solvers.proofs.checker import claims
-from feasym.solvers.proofs.checker.balls import ZERO, Formulas, any_verified, ball, jets, slope_of, smaller
+from feasym.solvers.proofs.checker.balls import ZERO, Formulas, any_verified, ball, jets, partial_of, smaller
 from feasym.solvers.proofs.checker.cells import Motion, dot, holds, place, require, tiles
 from feasym.symbolic.algebra import exact, substitute
 
@@ -92,7 +92,7 @@ def check_level(claim: claims.LevelCertificate) -> int:
 
 
 def _check_core(loop: _Loop) -> None:
-    """A function that is 0 at z = 0 is A z, with A among its slopes. So V and its change are quadratic forms."""
+    """If f(0) = 0, then f = A z, with A within its Jacobian's bounds. So V and its change are quadratic forms."""
     claim, n = loop.claim, loop.n
     blurred = not claims.rests_exactly(claim.problem, claim.value, claim.policy, claim.centre)
     side = claim.core * (1 + 2e-6)
@@ -102,7 +102,7 @@ def _check_core(loop: _Loop) -> None:
     def matrix(values: Any, at_centre: Any) -> Any:
         blur = [ball(-2, 2) * start / claims.BLUR if blurred else ZERO for start in at_centre]
         return arb_mat(
-            [[slope_of(value, j) + extra for j in range(n)] for value, extra in zip(values, blur, strict=True)]
+            [[partial_of(value, j) + extra for j in range(n)] for value, extra in zip(values, blur, strict=True)]
         )
 
     hessian = matrix(loop.gradient(x), loop.gradient(loop.centre))
@@ -166,7 +166,9 @@ def check_barrier(claim: claims.BarrierCertificate) -> int:
         u, now = policy(x) if policy else held, values(x, w)
         if continuous:
             f = motion.rate(x, u, w)
-            kept = [dot(slope(x), f) + h * rate if slope else h for h, slope in zip(now, gradients, strict=True)]
+            kept = [
+                dot(gradient(x), f) + h * rate if gradient else h for h, gradient in zip(now, gradients, strict=True)
+            ]
             kept[count:] = map(smaller, kept[count:], now[count:])
         else:
             kept = values(motion.step(x, u, w), w)

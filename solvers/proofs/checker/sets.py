@@ -8,7 +8,7 @@ import numpy as np
 from flint import arb
 
 from feasym.solvers.proofs.checker import claims
-from feasym.solvers.proofs.checker.balls import ZERO, Formulas, ball, jets, larger, slope_of, smaller, verified
+from feasym.solvers.proofs.checker.balls import ZERO, Formulas, ball, jets, larger, partial_of, smaller, verified
 from feasym.solvers.proofs.checker.cells import Motion, holds, place, require, tiles
 
 
@@ -74,10 +74,10 @@ def check_hull(claim: claims.HullCertificate) -> int:
     varied = jets(centre), [ZERO] * len(plant.u), corners[0]
     for state, up in np.argwhere(claim.open_sides).tolist():
         sign, fault = 2 * up - 1, f"the set does not go on for ever along {plant.x[state]}"
-        require(all(sign * slope_of(row, state) <= 0 for row in motion.rows(*varied)), fault)
+        require(all(sign * partial_of(row, state) <= 0 for row in motion.rows(*varied)), fault)
         for i, after in enumerate(motion.step(*varied)):
-            slope, (may_fall, may_rise) = sign * slope_of(after, state), claim.open_sides[i]
-            require((may_fall or slope >= 0) and (may_rise or slope <= 0), fault)
+            derivative, (may_fall, may_rise) = sign * partial_of(after, state), claim.open_sides[i]
+            require((may_fall or derivative >= 0) and (may_rise or derivative <= 0), fault)
     return len(points)
 
 
