@@ -15,7 +15,6 @@ from feasym.solvers.proofs.results import BarrierVerdict
 from feasym.solvers.proofs.search import Boxes, Verdict, branch_and_bound
 from feasym.solvers.proofs.system import DisturbedEnclosure, IntervalModel, around, stacked
 from feasym.solvers.viability.filter.barrier import Barrier
-from feasym.solvers.viability.game import wrapped
 from feasym.symbolic.errors import ModelError
 
 _SUSPECTS = 8
@@ -76,7 +75,7 @@ def _conditions(
             "[constraints]: one holds a disturbance, so the barrier's set is not fixed; tighten it instead."
         )
     if not system.continuous:
-        kept = values(wrapped(lowered(system.problem), moved) if seams is None else moved, u, w)
+        kept = values(lowered(system.problem).wrap(moved) if seams is None else moved, u, w)
         kept[:count] -= now[:count] - rate * now[:count]
     elif not all(map(claims.is_smooth, functions)):
         raise ModelError("in continuous time a barrier must be smooth; list its pieces as separate relations.")
