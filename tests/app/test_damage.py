@@ -39,6 +39,8 @@ def test_a_changed_byte_is_refused_or_harmless(tmp_path):
         ({"format": 1, "result": {"kind": "MPC", "fields": {"horizon": 3, "novel": 1}}}, '"novel".*upgrade'),
         ({"format": 1, "result": {"kind": "MPC", "fields": {}}}, "not a result"),
         ({"format": 1, "result": {"array": "absent"}}, "not a result"),
+        ({"format": 2, "result": {"kind": "GridSet", "fields": {"fenced": 1}}}, '"fenced".*upgrade'),
+        ({"format": 0, "result": {"kind": "MPC", "fields": {"horizon": 3}}}, "not a result"),
         ({"format": 1, "result": 5}, "not a result"),
         ([], "not a result"),
     ],

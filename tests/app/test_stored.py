@@ -11,7 +11,8 @@ import sympy as sp
 from matplotlib import pyplot
 
 import feasym as fs
-from feasym._storage.kinds import kind_name, kinds
+from feasym._storage.kinds import KINDS, kind_name, resolve
+from feasym._summaries.displayed import summary
 from feasym.symbolic.model_file import loads
 
 STORED = Path(__file__).with_name("stored")
@@ -19,6 +20,15 @@ NAMES = sorted(path.stem.removeprefix("format1-") for path in STORED.glob("forma
 # Most samples are of x' = 2 x + u or of dx/dt = x³ + u, with |u| <= 1 and |x| <= 1.9. Both can be held in |x| <= 1.
 X = np.linspace(-2, 2, 20)
 RICCATI = np.sqrt(2) - 1  # of dx/dt = -x + u under x² + u²
+
+# The attributes that hold format 1's keys, where those differ. None is for what is no longer kept.
+ATTRIBUTES = {
+    ("GridSet", "fenced"): "pessimistic",
+    ("GridSet", "hopeful"): "optimistic",
+    ("GridSet", "patience"): "max_steps",
+    ("GoalGrid", "hopeful"): "optimistic",
+    ("ConstrainedLaw", "arrival"): None,
+}
 
 
 @cache
@@ -42,7 +52,9 @@ def assert_holds(value, written, arrays):
             assert_holds([value[key] for key in items], list(items.values()), arrays)
         case {"kind": kind, "fields": fields}:
             assert kind_name(value) == kind
-            assert_holds([getattr(value, key) for key in fields], list(fields.values()), arrays)
+            for key, entry in fields.items():
+                if attribute := ATTRIBUTES.get((kind, key), key):
+                    assert_holds(getattr(value, attribute), entry, arrays)
         case _:
             np.testing.assert_equal(value, written)
 
@@ -62,15 +74,52 @@ def test_every_kind_has_a_sample():
             return {kind_name(value)} | inside(tuple(vars(value).values()))
         return set().union(*map(inside, value)) if isinstance(value, tuple) else set()
 
-    assert set(kinds()) == inside(tuple(map(stored, NAMES)))
+    assert set(KINDS) == inside(tuple(map(stored, NAMES)))
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_the_schema_declares_every_field(name):
+    kind = KINDS[name]
+    fields = [field.name for field in dataclasses.fields(resolve(kind.home)) if field.init]
+    assert sorted(kind.attributes.values()) == sorted(key for key in fields if ATTRIBUTES.get((name, key), key))
+    assert all(hasattr(resolve(kind.home), attribute) for attribute in kind.derived.split())
+
+
+def test_format_2_has_the_keys_of_the_schema_and_opens_with_numpy_alone(tmp_path):
+    with np.load(fs.save(stored("map"), tmp_path / "map.npz")) as saved:
+        meta = json.loads(str(saved["meta"]))
+        assert np.array_equal(saved["labels"], stored("map").labels) and len(saved["grid.nodes.0"]) == 101
+        assert loads(str(saved["model"])) == stored("map").problem
+    assert meta["format"] == 2
+    assert {"true_problem", "true"} & meta["result"]["fields"]["setup"]["fields"].keys() == {"true_problem"}
+    with np.load(fs.save(stored("constrained-indirect"), tmp_path / "law.npz")) as saved:
+        assert "arrival" not in str(saved["meta"])
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_old_maps_say_that_they_predate_invariant_sets(name, tmp_path):
+    result = stored(name)
+    region = result.region if name.startswith(("constrained", "tuning")) else result
+    if not isinstance(region, fs.FeasibilityMap):
+        return
+    old = name not in ("largest-polytope", "largest-polytope-goal", "certified-hull")
+    assert region.by_trend == fs.load_result(fs.save(region, tmp_path / "again.npz")).by_trend == old
+    legends = [text.get_text() for legend in fs.plot(result).legends for text in legend.get_texts()]
+    pyplot.close("all")
+    for shown in (summary(result), " ".join(legends), str(fs.to_xarray(region).attrs)):
+        assert ("make it again" in shown) == old
+
+
+def test_a_new_map_does_not(tmp_path):
+    assert not fs.load_result(fs.save(fs.feasibility_map(fs.load("braking"), grid=3), tmp_path / "new.npz")).by_trend
 
 
 def test_each_kind_is_drawn_and_tabulated(tmp_path):
     for kind, result in {kind_name(result): result for result in map(stored, NAMES)}.items():
-        if kinds()[kind].plot:
+        if KINDS[kind].plot:
             assert any(ax.has_data() for ax in fs.plot(result).axes), kind
             pyplot.close("all")
-        if kinds()[kind].table:
+        if KINDS[kind].table:
             assert fs.save(result, tmp_path / "table.csv").read_text().count("\n") > 4, kind
 
 
