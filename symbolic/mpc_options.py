@@ -59,18 +59,18 @@ class MPCOptions:
         "A barrier row at each step, or only the last.",
         "A barrier row at each step (the default), or only at the last.",
     )
+    constraints: Any = _option(
+        None,
+        "RELATION",
+        "What the MPC imposes in place of the constraints.",
+        "What the MPC imposes in place of [constraints].",
+    )
     weight: Any = _option(None, "NUMBER", "The price of a unit of soft violation.")
     terminal: Any = _option(
         (),
         "RELATION",
         "A constraint on the last predicted state.",
         'Relations on the last predicted state, or "invariant" to have a set computed.',
-    )
-    constraints: Any = _option(
-        None,
-        "RELATION",
-        "What the MPC imposes in place of the constraints.",
-        "What the MPC imposes in place of [constraints].",
     )
     between: Any = _option(
         0,

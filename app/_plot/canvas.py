@@ -38,7 +38,8 @@ class Canvas:
         if self.ax is not None:
             self.ax.legend(handles=handles, fontsize="small")
         else:
-            widest = 0.6 + 0.06 * max((len(handle.get_label()) for handle in handles), default=0)  # in inches
+            lines = (line for handle in handles for line in handle.get_label().splitlines())
+            widest = 0.6 + 0.06 * max(map(len, lines), default=0)  # in inches
             columns = max(1, min(len(handles), int(self.figure.get_figwidth() // widest)))
             self.figure.legend(
                 handles=handles, loc="outside lower center", ncols=columns, frameon=False, fontsize="small"

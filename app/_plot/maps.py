@@ -1,5 +1,6 @@
 """A map as a picture: a strip for one free state, an image for two, and slices for more."""
 
+import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
     from feasym.solvers.viability.tuning import Tuning
 
 # The lightness differs too, so that the labels stay apart in grey.
-COLOURS = dict(zip(Label, ("#262626", "#F2F2F2", "#F5C04A", BLUE, PURPLE, "#2A5500"), strict=True))
+COLOURS = dict(zip(Label, ("#000000", "#F2F2F2", "#F5C04A", BLUE, PURPLE, "#2E1A87"), strict=True))
 PALE = "#9CC9E3"
 # On a certified map: proven lost, and then what is only observed.
 _PROVEN_LOST = "#9A9A9A"
@@ -89,28 +90,27 @@ def draw(
         for run in _runs(panel, trajectories):
             lines |= _draw_run(run, panel, ax)
 
-    words = meanings(regions)
     patches = [
-        Patch(facecolor=_SHADES[shade], edgecolor="0.4", linewidth=0.5, label=words[label] + evidence)
-        for label in reversed(Label)
+        Patch(facecolor=_SHADES[shade], edgecolor="0.4", linewidth=0.5, label=meaning + evidence)
+        for label, meaning in meanings(regions).items()
         for shade, evidence in zip(range(label, len(_SHADES), len(Label)), ("", ": proven", ": observed"), strict=True)
         if any((panel.shades == shade).any() for panel in panels)
     ]
-    lines |= {BY_TREND.replace("enter ", "enter\n"): {"linestyle": ""} for region in regions if region.by_trend}
+    lines |= {textwrap.fill(BY_TREND, 32): {"linestyle": ""} for region in regions if region.by_trend}
     canvas.legend([*patches, *(Line2D([], [], label=text, **style) for text, style in lines.items())])
     return list(zip(panels, axes, strict=True))
 
 
 def meanings(regions: Sequence[FeasibilityMap]) -> dict[Label, str]:
-    """What each label says on these maps."""
+    """What each label says on these maps, the safest first."""
     budgets = dict.fromkeys(budget(region) for region in regions if region.lasting.any())
     words = {
-        Label.VIOLATING: "breaks a constraint",
-        Label.INFEASIBLE: "no solution",
-        Label.INITIAL: "feasible now, lost later" if regions[0].closed_loop else "feasible now (IFR), not followed",
         Label.ENDLESS: "endlessly feasible (EFR)",
+        Label.LASTING: f"lasting: {' or '.join(budgets)}",
+        Label.INITIAL: "feasible now, lost later" if regions[0].closed_loop else "feasible now (IFR), not followed",
+        Label.INFEASIBLE: "no solution",
+        Label.VIOLATING: "breaks a constraint",
         Label.UNKNOWN: "unknown",
-        Label.LASTING: f"lasting: safe for {' or '.join(budgets)}",
     }
     if goal := regions[0].setup.goal:
         words[Label.ENDLESS] = "reaches the target safely" if goal.target else "safe for the duration"

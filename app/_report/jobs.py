@@ -23,7 +23,6 @@ from feasym.solvers.feasibility.result import FeasibilityMap, Label
 from feasym.solvers.loop.setup import Setup
 
 _REFINING_SECONDS = 15.0
-_ORDER = (Label.ENDLESS, Label.LASTING, Label.INITIAL, Label.INFEASIBLE, Label.VIOLATING, Label.UNKNOWN)
 
 
 @dataclass
@@ -176,12 +175,12 @@ def _safe(region: FeasibilityMap, subject: str = "It") -> str:
 
 
 def _counts(region: FeasibilityMap) -> PageTable:
-    words, rows = meanings([region]) | {Label.ENDLESS: "safe for ever"}, []
-    for label in _ORDER:
+    rows = []
+    for label, meaning in (meanings([region]) | {Label.ENDLESS: "safe for ever"}).items():
         if count := region.counts[label]:
             proven = int(region.proven[region.labels == label].sum())
             evidence = ("", "") if label in (Label.UNKNOWN, Label.LASTING) else (f"{proven:,}", f"{count - proven:,}")
-            rows.append((words[label], f"{count:,}", share(count, region.labels.size), *evidence))
+            rows.append((meaning, f"{count:,}", share(count, region.labels.size), *evidence))
     return PageTable(extent(region), ("label", "nodes", "share", "proven", "only observed"), rows, "counts")
 
 

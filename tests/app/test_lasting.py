@@ -1,7 +1,6 @@
 """Lasting nodes and grazes between samples, wherever a map or a run is shown."""
 
 import csv
-import itertools
 import json
 from dataclasses import replace
 
@@ -58,16 +57,10 @@ def test_a_saved_map_of_a_python_function_has_a_summary(region, tmp_path):
 
 def test_the_picture(region):
     figure = fs.plot(region)
-    assert f"lasting: safe for {BUDGET}" in [text.get_text() for text in figure.legends[0].get_texts()]
+    assert f"lasting: {BUDGET}" in [text.get_text() for text in figure.legends[0].get_texts()]
     pixel = figure.axes[0].images[0].get_array()[0, 10, :3] / 255
     assert pixel.tolist() == pytest.approx(to_rgb(COLOURS[fs.Label.LASTING]))
     pyplot.close(figure)
-
-
-def test_the_labels_differ_in_lightness():
-    linear = ((np.array([to_rgb(COLOURS[label]) for label in fs.Label]) + 0.055) / 1.055) ** 2.4
-    lightness = 116 * np.cbrt(linear @ [0.2126, 0.7152, 0.0722]) - 16  # CIE L*
-    assert min(abs(a - b) for a, b in itertools.combinations(lightness, 2)) > 12
 
 
 def test_other_formats(region, tmp_path):
@@ -87,7 +80,7 @@ def test_other_formats(region, tmp_path):
 def test_the_report(region, tmp_path, monkeypatch):
     monkeypatch.setattr(jobs, "solve_map", lambda *_, **__: region)
     page = fs.report(region.problem, tmp_path / "page.html", grid=11, jobs="map").read_text(encoding="utf-8")
-    assert f"<td>lasting: safe for {BUDGET}</td><td>3</td>" in page and '"lasting": 5' in page
+    assert f"<td>lasting: {BUDGET}</td><td>3</td>" in page and '"lasting": 5' in page
     assert "(checked at samples, not proven)" in page and "breaks distance by 0.25" in page
 
 

@@ -9,7 +9,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 import feasym as fs
-from feasym._plot.maps import COLOURS, MEANINGS
+from feasym._plot.maps import COLOURS, meanings
 from feasym._report import runs
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
@@ -86,7 +86,7 @@ def test_pointing_gives_the_label_and_clicking_the_run(browser, tmp_path):
                 where = point_at(page, (11, 9), i, j)
                 state, verdict = page.locator(".tip").text_content().split("\n")
                 assert state == f"d = {d:g} m, v = {v:g} m/s"
-                assert verdict == MEANINGS[label] + f", at step {lost_at}" * int(lost_at > 0) + "; proven"
+                assert verdict == meanings([region])[label] + f", at step {lost_at}" * int(lost_at > 0) + "; proven"
                 assert bytes(page.locator(".sheet img").evaluate(_COLOUR_AT, where)).hex() == COLOURS[label][1:].lower()
                 page.mouse.click(*where)
                 if label == fs.Label.INFEASIBLE:

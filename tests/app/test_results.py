@@ -31,7 +31,7 @@ def test_a_saved_map_opens_with_feasym_and_with_numpy(region, tmp_path):
         assert np.array_equal(plain["labels"], region.labels)
         assert "a_brake = -8" in str(plain["model"])
         meta = json.loads(str(plain["meta"]))
-    assert (meta["format"], meta["versions"]["numpy"]) == (1, np.__version__)
+    assert (meta["format"], meta["versions"]["numpy"]) == (2, np.__version__)
 
 
 def test_a_saved_run_keeps_its_data(tmp_path):

@@ -107,7 +107,7 @@ def test_old_maps_say_that_they_predate_invariant_sets(name, tmp_path):
     legends = [text.get_text() for legend in fs.plot(result).legends for text in legend.get_texts()]
     pyplot.close("all")
     for shown in (summary(result), " ".join(legends), str(fs.to_xarray(region).attrs)):
-        assert ("make it again" in shown) == old
+        assert ("make it again" in " ".join(shown.split())) == old
 
 
 def test_a_new_map_does_not(tmp_path):
