@@ -9,6 +9,7 @@ from feasym._cli import options as o
 from feasym._cli.output import file_stem, report
 from feasym._summaries import proofs
 from feasym.symbolic.errors import ModelError, located
+from feasym.symbolic.mpc_options import OPTIONS
 
 if TYPE_CHECKING:
     from feasym.symbolic.problem import Problem
@@ -16,26 +17,21 @@ if TYPE_CHECKING:
 _MOST_PANELS = 36
 
 
+@o.with_mpc_options
 def command(
     model: o.Model,
     grid: o.GridCounts = None,
     at: o.At = None,
     samples: Annotated[int | None, o.text_option("N", "Quasi-random points in place of a grid, for shares.")] = None,
-    horizon: o.Horizon = None,
-    form: o.Form = None,
-    steps: o.Steps = None,
-    rate: o.Rate = None,
-    rows: o.Rows = None,
-    weight: o.Weight = None,
-    terminal: o.Terminal = None,
-    constraints: o.Constraints = None,
-    between: o.Between = None,
+    *,
+    mpc: dict[str, Any],
     policy: o.Policy = None,
     fallback: o.Fallback = None,
     plant: o.TruePlant = None,
     disturbance: o.Disturbance = None,
     target: o.Target = None,
     duration: o.Duration = None,
+    max_steps: Annotated[int | None, o.text_option("N", "A run that is still undecided by then is lasting.")] = None,
     closed_loop: Annotated[bool, typer.Option(help="Follow the closed loop, for the EFR.")] = True,
     trajectory: Annotated[list[str] | None, o.text_option("X1,X2,...", "Draw the run from this state.")] = None,
     explain: o.Explain = None,
@@ -56,10 +52,10 @@ def command(
 
     A list for one of the MPC's options, such as --horizon 2,5,10, gives a panel of maps.
     """
-    from feasym._checkpoints import Checkpoints
     from feasym._cli.cluster import cluster
     from feasym._mapping import feasibility_map
     from feasym._saving import save
+    from feasym._storage.checkpoints import Checkpoints
     from feasym._summaries.maps import compare, summarise, tuned
     from feasym.solvers.core.grid import default_view
     from feasym.solvers.core.memories import sliced
@@ -74,22 +70,16 @@ def command(
         counts, fixed = default_view(problem, counts, fixed)
     elif grid or largest or tune:
         raise ModelError("--samples takes the place of a grid; leave out --grid, --largest and --tune.")
-    listed = {
-        "horizon": horizon,
-        "form": form,
-        "steps": steps,
-        "rate": rate,
-        "rows": rows,
-        "weight": weight,
-        "between": between,
-    }
-    variants = _variants(listed | ({"horizon": steps or "1"} if tune and not (problem.mpc or horizon) else {}))
-    relations = {"terminal": terminal, "constraints": constraints}
+    relations = {key: value for key, value in mpc.items() if OPTIONS[key].repeats}
+    listed = {key: value for key, value in mpc.items() if key not in relations}
+    variants = _variants(({"horizon": mpc.get("steps", "1")} if tune and not problem.mpc else {}) | listed)
     controllers = [o.controller_with(problem, policy, fallback, **keys, **relations) for keys in variants]
     if tune and (
         policy or fallback or target or duration or not closed_loop or len(controllers) > 1 or not problem.plant.inputs
     ):
         raise ModelError("--tune needs the endless loop of one MPC; leave out --policy, --fallback, goals and lists.")
+    if tune and max_steps is not None:
+        raise ModelError("--tune maps with the default budget of steps; leave out --max-steps.")
     wanted, acting, goal = (
         _share(share, problem),
         o.surroundings(problem, plant, disturbance),
@@ -106,7 +96,7 @@ def command(
         **goal,
     }
     named |= {"grid": grid, "at": at, "samples": samples, "set": settings, "ifr": not closed_loop}
-    named |= {"largest": largest, "tune": tune, "share": share, "certify": certify}
+    named |= {"largest": largest, "tune": tune, "share": share, "certify": certify, "max-steps": max_steps}
 
     reference, tuning = None, None
     if largest or tune:
@@ -121,7 +111,7 @@ def command(
         with cluster(scheduler) as executor:
             shared = {**acting, **goal, "grid": counts, "at": fixed, "samples": samples, "closed_loop": closed_loop}
             mapped = (
-                feasibility_map(problem, each, executor=executor, checkpoint=checkpoint, **shared)
+                feasibility_map(problem, each, executor=executor, checkpoint=checkpoint, max_steps=max_steps, **shared)
                 for each in controllers
             )
             regions = [tuning.region] if tuning else list(mapped)
@@ -151,9 +141,9 @@ def _share(text: str | None, problem: "Problem") -> float:
     return share
 
 
-def _variants(listed: dict[str, str | None]) -> list[dict[str, Any]]:
+def _variants(listed: dict[str, str]) -> list[dict[str, Any]]:
     """Every combination of the listed values."""
-    values = [[None] if text is None else o.items(text) or [text] for text in listed.values()]
+    values = [o.items(text) or [text] for text in listed.values()]
     combinations = list(itertools.islice(itertools.product(*values), _MOST_PANELS + 1))
     if len(combinations) > _MOST_PANELS:
         raise ModelError(f"the lists make more than {_MOST_PANELS} maps; shorten them.")
