@@ -12,7 +12,7 @@ from feasym._export import files
 from feasym._export.functions import of_problem, of_result
 from feasym._export.library import NOT_COMPILED, Library, library_files
 from feasym._files import atomic
-from feasym._storage.kinds import handler, kind_name
+from feasym._storage.kinds import handler
 from feasym.codegen.targets import c, casadi, numpy
 from feasym.codegen.verification.check import Verifier
 from feasym.solvers.loop.setup import Configured

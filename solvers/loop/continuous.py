@@ -16,7 +16,7 @@ _LAYER = 1e-4  # of a step: the time in which friction brings a run that it hold
 _MOST_EVALUATIONS = 20_000  # in one step
 
 
-class _Stopped(Exception):  # noqa: N818 (it ends an integration, and is no error of ours)
+class _Stopped(Exception):
     """`args` holds the controller's status, or None if the integration fails."""
 
 

@@ -16,7 +16,7 @@ Watch = Callable[[int], None]
 
 def usual_steps(loop: ClosedLoop) -> int:
     """The budget of a run when none is given."""
-    return 2_000 if loop.controller.solves_each_state else 20_000
+    return 5_000 if loop.controller.solves_each_state else 20_000
 
 
 def first_step(loop: ClosedLoop, starts: Floats) -> Ends:

@@ -13,8 +13,8 @@ from feasym.solvers.core.memories import sliced
 from feasym.solvers.core.model import Model, lowered
 from feasym.solvers.core.polytope import Polytope
 from feasym.solvers.feasibility.mapping import chosen_states, solve_map
-from feasym.solvers.loop.closed_loop import true_problem
 from feasym.solvers.loop.setup import Setup
+from feasym.solvers.loop.surroundings import true_problem
 from feasym.solvers.viability.domain import fits, require_fit
 from feasym.solvers.viability.goal_polytopes import GoalPolytopes
 from feasym.solvers.viability.polytope_set import PolytopeSet

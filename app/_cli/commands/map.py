@@ -100,7 +100,7 @@ def command(
 
     reference, tuning = None, None
     if largest or tune:
-        from feasym.solvers.loop.closed_loop import true_problem
+        from feasym.solvers.loop.surroundings import true_problem
         from feasym.solvers.viability import api
 
         true = true_problem(problem, acting["plant"])

@@ -27,10 +27,10 @@ class Contraction:
         """`inputs` and `memory` are those of a run in each tube. Each row of `samples` must return within `steps`."""
         good, bounds = self.is_clear(tubes, (inputs, inputs)), np.array([inputs, inputs])
         sizes = np.ones(len(tubes))
-        if good.any() and self.loop.law is not None:
-            good[good], bounds[:, :, good] = self._by_intervals(tubes[good])
-        elif good.any():
-            good[good], bounds[:, :, good], sizes[good] = self._at_samples(tubes[good], memory[:, good], samples, steps)
+        if len(own := np.flatnonzero(good)) and self.loop.law is not None:
+            good[own], bounds[:, :, own] = self._by_intervals(tubes[own])
+        elif len(own):
+            good[own], bounds[:, :, own], sizes[own] = self._at_samples(tubes[own], memory[:, own], samples, steps)
         if good.any():
             good[good] = self.is_clear(tubes.times(sizes)[good], (bounds[0][:, good], bounds[1][:, good]))
         if (lines := good & ~tubes.isolated).any():

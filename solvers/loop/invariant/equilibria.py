@@ -37,23 +37,27 @@ class Equilibria:
                     break
         return free
 
-    def entered(self, states: Floats, inputs: Floats, memory: Memory, may_drift: Mask) -> Entered:
-        """Each run gets a tube of its own, which it is in."""
-        tubes, distance, inside = propose(self.loop, states, memory, may_drift)
-        width = np.maximum(tubes.reach, ~tubes.axes.any((1, 2)))
-        usual, least = (np.maximum(_ROOM * distance, smallest / width) for smallest in _SMALLEST)
-        if (shrinks := inside & (least < usual)).any():
-            near = inputs[:, shrinks]
-            shrinks[shrinks] = ~self.contraction.is_clear(tubes.times(usual)[shrinks], (near, near))
-        tubes = tubes.times(np.where(shrinks, least, usual))
-        inside &= tubes.reach <= (np.inf if self.explicit else _WIDEST)
-        if inside.any():
-            n = len(states)
-            samples = np.sqrt(n) * np.vstack([np.eye(n), -np.eye(n)])  # their hull holds the ellipsoid
-            inside[inside] = self.contraction.holds(
-                tubes[inside], inputs[:, inside], memory[:, inside], samples, _RETURN_STEPS[0]
-            )
-        return Entered(inside, self.explicit & tubes.isolated, lambda column: tubes.name(self.model, column))
+    def entered(self, states: Floats, inputs: Floats, memory: Memory, may_drift: Mask, resting: Mask) -> Entered:
+        """Each run gets a tube of its own, which it is in.
+
+        A solver's round-off may never repeat, so a run `resting` within that, with no growing mode, is the tube itself.
+        """
+        unit, distance, stable = propose(self.loop, states, memory, may_drift)
+        width, n = np.maximum(unit.reach, ~unit.axes.any((1, 2))), len(states)
+        samples = np.sqrt(n) * np.vstack([np.eye(n), -np.eye(n)])  # their hull holds the ellipsoid
+        inside = stable & resting & (distance * unit.reach <= self.model.scales.noise) & (not self.explicit)
+        radii = np.where(inside, _SMALLEST[0], np.inf)
+        for smallest in _SMALLEST:
+            wanted = np.maximum(_ROOM * distance, smallest / width)
+            own = stable & ~inside & (wanted < radii) & (wanted * unit.reach <= (np.inf if self.explicit else _WIDEST))
+            if own.any():
+                radii[own], near = wanted[own], (inputs[:, own], memory[:, own])
+                inside[own] = self.contraction.holds(unit[own].times(radii[own]), *near, samples, _RETURN_STEPS[0])
+        return Entered(
+            inside,
+            self.explicit & unit.isolated,
+            lambda column: unit[[column]].times(radii[column]).name(self.model, 0),
+        )
 
     def grown(self, state: Floats) -> Tubes | None:
         """The largest tube that verifies about the isolated equilibrium near a state."""

@@ -118,7 +118,10 @@ class Review:
         due = final | (4 * motion < self.tried_motion[runs.index]) | (runs.tick >= 4 * self.tried_tick[runs.index])
         if len(own := np.flatnonzero(due & (motion < _SLOW))):
             self.tried_motion[runs.index[own]], self.tried_tick[runs.index[own]] = motion[own], runs.tick
-            found = equilibria.entered(*(part.take(own, 1) for part in (runs.x, runs.inputs, runs.memory, may_drift)))
+            resting = moves.max(0) <= self.loop.model.scales.noise
+            found = equilibria.entered(
+                *(part.take(own, -1) for part in (runs.x, runs.inputs, runs.memory, may_drift, resting))
+            )
             inside, proven = np.zeros((2, len(motion)), bool)
             inside[own], proven[own] = found.inside, found.proven
             runs.enter(Entered(inside, proven, found.name))

@@ -21,7 +21,7 @@ from feasym.solvers.core.model import Model
 from feasym.solvers.loop.closed_loop import ClosedLoop
 from feasym.solvers.loop.invariant.rays import heading, onward
 
-_NUDGE = 1e-6
+_NUDGE = 1e-7
 
 
 @dataclass(frozen=True)
