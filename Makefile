@@ -3,13 +3,17 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 SOURCES := $(sort $(shell find app codegen models solvers symbolic -type f ! -name '*.pyc'))
 
-.PHONY: demo test test-oldest lint docs bench clean
+.PHONY: demo test test-forever test-oldest lint docs bench clean
 
 demo: $(VENV)/run.installed
 	$(BIN)/feasym map braking --horizon 2,5,10,20 --trajectory 9,9
 
 test: $(VENV)/test.installed
 	$(BIN)/python -m pytest -q -n 2
+
+# Random hard loops, each of whose endless states a plain loop follows for 100,000 steps. `test` draws only a few.
+test-forever: $(VENV)/test.installed
+	FEASYM_LOOPS=525 $(BIN)/python -m pytest -q -n 2 tests/solvers/test_forever.py
 
 # The same tests, with each dependency held at the lowest version that pyproject.toml allows.
 test-oldest:

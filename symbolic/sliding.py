@@ -1,4 +1,4 @@
-"""Dry friction and relays written with sign, as Filippov reads them: a run stays on a switch while the switch can hold it.
+"""Dry friction and relays written with sign, as Filippov reads them: a run stays on a switch that can hold it.
 
 With dx/dt = a + b σ and σ = sign(s), the surface s = 0 attracts where ∇s·b < 0. There σ becomes the value that gives
 ds/dt = -s/τ, cut to [-1, 1]. That is sign(s) outside a layer of width |∇s·b| τ, and it is exact on the surface: a block

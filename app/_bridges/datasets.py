@@ -7,7 +7,8 @@ import numpy as np
 from feasym._extras import require
 from feasym._storage.tables import own_name
 from feasym._summaries.maps import BY_TREND
-from feasym.solvers.feasibility.result import FeasibilityMap, Label
+from feasym.solvers.feasibility.labelling import Label
+from feasym.solvers.feasibility.result import FeasibilityMap
 from feasym.solvers.loop.trajectory import Trajectory
 from feasym.symbolic import model_file
 from feasym.symbolic.errors import ModelError, shorten

@@ -13,7 +13,8 @@ from scipy.io.matlab import MatWriteError
 
 from feasym._storage.kinds import KINDS, kind_name, saved_fields
 from feasym.solvers.core.model import lowered
-from feasym.solvers.feasibility.result import FeasibilityMap, Label
+from feasym.solvers.feasibility.labelling import Label
+from feasym.solvers.feasibility.result import FeasibilityMap
 from feasym.symbolic import model_file
 from feasym.symbolic.errors import ModelError, shorten
 from feasym.symbolic.printing import to_text

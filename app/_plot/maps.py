@@ -17,7 +17,8 @@ from feasym._storage.kinds import is_a
 from feasym._summaries.maps import BY_TREND, budget, grazing
 from feasym.solvers.core.arrays import Floats, Ints, describe
 from feasym.solvers.feasibility.explain import run_from, whole_state
-from feasym.solvers.feasibility.result import FeasibilityMap, Label
+from feasym.solvers.feasibility.labelling import Label
+from feasym.solvers.feasibility.result import FeasibilityMap
 from feasym.solvers.loop.trajectory import Trajectory
 from feasym.symbolic.errors import ModelError
 

@@ -15,7 +15,8 @@ from feasym._report.pictures import Picture
 from feasym._report.runs import ENDINGS, StoredRuns
 from feasym._summaries.maps import grazing
 from feasym.solvers.core.arrays import describe
-from feasym.solvers.feasibility.result import FeasibilityMap, Label
+from feasym.solvers.feasibility.labelling import Label
+from feasym.solvers.feasibility.result import FeasibilityMap
 
 _POINTS_AN_INCH = 72
 

@@ -18,8 +18,9 @@ from feasym._report.runs import StoredRuns, runs_of
 from feasym._report.sections import PageTable, Section, share
 from feasym._summaries.maps import BY_TREND, budget, extent, graze_notes
 from feasym.solvers.core.grid import Grid
+from feasym.solvers.feasibility.labelling import Label
 from feasym.solvers.feasibility.mapping import solve_map
-from feasym.solvers.feasibility.result import FeasibilityMap, Label
+from feasym.solvers.feasibility.result import FeasibilityMap
 from feasym.solvers.loop.setup import Setup
 
 _REFINING_SECONDS = 15.0

@@ -9,8 +9,8 @@ import numpy as np
 
 from feasym.solvers.core.grid import Grid, default_view
 from feasym.solvers.core.memories import sliced
-from feasym.solvers.loop.closed_loop import checked_disturbance
 from feasym.solvers.loop.setup import Setup
+from feasym.solvers.loop.surroundings import checked_disturbance
 from feasym.symbolic.errors import ModelError, located
 from feasym.symbolic.problem import Problem, require_problem
 

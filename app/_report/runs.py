@@ -9,7 +9,8 @@ import numpy as np
 from feasym._storage.kinds import is_a
 from feasym.solvers.control.controller import Status
 from feasym.solvers.core.arrays import Floats, Ints
-from feasym.solvers.feasibility.result import FeasibilityMap, Label
+from feasym.solvers.feasibility.labelling import Label
+from feasym.solvers.feasibility.result import FeasibilityMap
 from feasym.solvers.loop.closed_loop import ClosedLoop
 from feasym.solvers.loop.trajectory import Record, run_sampled
 

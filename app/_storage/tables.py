@@ -10,7 +10,8 @@ import numpy as np
 from feasym.solvers.consensus.network_run import NetworkRun
 from feasym.solvers.consensus.result import ConsensusSolution
 from feasym.solvers.core.arrays import Floats
-from feasym.solvers.feasibility.result import FeasibilityMap, Label
+from feasym.solvers.feasibility.labelling import Label
+from feasym.solvers.feasibility.result import FeasibilityMap
 from feasym.solvers.loop.trajectory import Trajectory
 from feasym.symbolic.plant import Plant
 

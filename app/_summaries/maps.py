@@ -8,7 +8,8 @@ import numpy as np
 
 from feasym._summaries.columns import table
 from feasym.solvers.core.arrays import Floats, Mask, describe
-from feasym.solvers.feasibility.result import FeasibilityMap, Label
+from feasym.solvers.feasibility.labelling import Label
+from feasym.solvers.feasibility.result import FeasibilityMap
 from feasym.solvers.feasibility.shares import Share, shares
 from feasym.symbolic.errors import ModelError
 from feasym.symbolic.problem import Problem

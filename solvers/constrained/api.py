@@ -207,7 +207,7 @@ def _train(
 
 def _measured(method: str, trained: _Trained, nodes: Grid) -> ConstrainedSolution:
     law = trained.law
-    mapped = Region(**vars(solve_map(Setup.of(law.problem, law), nodes)))
+    mapped = Region(**vars(solve_map(Setup.of(law.problem, law, max_steps=law.max_steps), nodes)))
     joined = np.full(nodes.size, len(trained.records) - 1.0)
     if trained.joined:
         joined = np.round(trained.joined(nodes.states(np.arange(nodes.size)), beyond=None))

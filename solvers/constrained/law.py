@@ -27,6 +27,7 @@ from feasym.symbolic.problem import Problem
 if TYPE_CHECKING:
     from feasym.solvers.constrained.kernels import LawWork, Machine
 
+_MOST_STEPS = 250_000
 _STATES_A_TASK = 2048
 
 
@@ -54,7 +55,7 @@ class Law(PlainData, ControllerSource):
     def name(self) -> str:
         return self.title
 
-    @property
+    @cached_property
     def task(self) -> Task:
         return task_of(self.problem, self.discount)
 
@@ -74,13 +75,17 @@ class Law(PlainData, ControllerSource):
 
     @property
     def max_steps(self) -> int:
-        return usual_steps(self.sets.loop)
+        """The usual budget; or more, if the sampling is so fast that the LQR's slowest mode needs more to fade."""
+        fading = 50 / (1 - self.task.regulator.decay) if self.task.regulator else 0
+        return int(np.clip(fading, usual_steps(self.sets.loop), _MOST_STEPS))
 
     @cached_property
     def certain(self) -> ca.SX:
         """The graph of a margin that is at most 0 in the sets which all runs share, and of the step's doubt."""
-        model, margins = self.task.model, [self.kept, *(ca.mmax(tube.margin) for tube in self.sets.tubes)]
-        return model.bound(ca.vertcat(ca.mmin(ca.vertcat(*margins)), self.sets.loop.doubt))
+        own, loop = self.task.model, self.sets.loop
+        rows = ca.vertcat(loop.doubt, *(ca.mmax(tube.margin) for tube in self.sets.tubes))
+        doubt, *margins = loop.model.function(rows)(own.x, own.u, own.nominal, own.values, 0.0).elements()
+        return ca.vertcat(ca.mmin(ca.vertcat(self.kept, *margins)), doubt)
 
     @cached_property
     def kept(self) -> ca.SX:
@@ -162,7 +167,7 @@ class Law(PlainData, ControllerSource):
 class _Tabulated(Policy):
     def __init__(self, model: Model, law: Law) -> None:
         super().__init__(model, law)
-        self.law, self._kept = law, model.kernel(law.kept)
+        self.law, self._kept = law, law.task.model.kernel(law.kept)
 
     def inputs(self, states: Floats) -> Floats:
         return self.law.inputs(states)

@@ -64,7 +64,7 @@ class ConstrainedSolution(ControllerSource):
         return self.region.law
 
     @property
-    def problem(self) -> Problem:
+    def problem(self) -> Problem:  # type: ignore[override]
         return self.law.problem
 
     @property

@@ -36,7 +36,7 @@ class Policy(Controller):
 
     def act(self, states: Floats, memory: Memory) -> Action:
         inputs = self.inputs(states)
-        return Action(inputs, ~np.isfinite(inputs).all(0) * np.int8(Status.NOT_FINITE), memory)
+        return Action(inputs, np.asarray(~np.isfinite(inputs).all(0) * np.int8(Status.NOT_FINITE)), memory)
 
 
 def formulas(given: Any, plant: Plant) -> tuple[sp.Expr, ...]:

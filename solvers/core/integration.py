@@ -82,7 +82,7 @@ class Integrator:
             return found[:-1], False
         again = np.flatnonzero(~trusted & np.isfinite(x).all(0) & np.isfinite(u).all(0))
         after, inaccurate = found[:-1], np.zeros(len(trusted), bool)
-        finer, done = self._refined(*(_columns(part, again) for part in (x, u, w)), t[again] if np.ndim(t) else t)
+        finer, done = self._refined(x[:, again], u[:, again], _columns(w, again), t[again] if np.ndim(t) else t)
         after[:, again[done]] = finer[:, done]
         inaccurate[again[~done]] = True
         return after, inaccurate & np.isfinite(after).all(0)
@@ -104,7 +104,7 @@ class Integrator:
         left, h, going = np.full(count, self.dt), np.full(count, self.dt / self.count / 2), np.arange(count)
         for _ in range(_MOST_ATTEMPTS if count else 0):
             length, now = np.minimum(h[going], left[going]), (t + self.dt - left)[going]
-            found = self.attempt(*(_columns(part, going) for part in (x, u, w)), now, length)
+            found = self.attempt(x[:, going], u[:, going], _columns(w, going), now, length)
             error = np.nan_to_num(found[-1], nan=np.inf)
             x[:, going[error <= 1]] = found[:-1, error <= 1]
             left[going] -= length * (error <= 1)

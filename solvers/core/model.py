@@ -88,7 +88,7 @@ class Model:
     def kernel(self, output: ca.SX, *, compiled: bool = False, below: ca.SX | None = None) -> Kernel:
         """A column as a function (x, u, w, t) of batches. All but x may be left out.
 
-        Rows of w past the disturbances are the values of the signals. Rows of x past the states are the symbols `below`.
+        Rows of w past the disturbances are the signals. Rows of x past the states are the symbols `below`.
         """
         target = import_module(f"feasym.codegen.targets.{'native' if compiled else 'numpy'}")
         first = self.x if below is None else ca.vertcat(self.x, below)

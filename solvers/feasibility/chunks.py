@@ -4,6 +4,7 @@ import hashlib
 import math
 import pickle
 import threading
+import time
 import uuid
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from concurrent.futures import (
@@ -36,6 +37,7 @@ from feasym.symbolic.errors import ModelError, SolverError
 from feasym.symbolic.model_file import fingerprint
 
 _IN_FLIGHT = 512
+_TASK_SECONDS, _TASK_STATES = 5.0, 2**14
 _worker = threading.local()
 _building = threading.Lock()
 
@@ -71,7 +73,7 @@ class MapJob:
     @cached_property
     def chunks(self) -> int:
         # A step costs a fixed overhead, plus far more a state for a controller that solves at every one.
-        least, most = (64, 1024) if self.loop.controller.solves_each_state else (2**16, 2**17)
+        least, most = (64, 4096) if self.loop.controller.solves_each_state else (2**16, 2**17)
         return math.ceil(self.size / min(max(math.ceil(self.size / 16), least), most))
 
     def starts(self, chunk: int) -> Floats:
@@ -126,12 +128,13 @@ class MapJob:
                 yield chunk, _label(self.setup, sets, self.starts(chunk), self.closed_loop, advance)
             return
         with ExitStack() as stack:
-            executor = executor or stack.enter_context(ThreadPoolExecutor(cores))
-            yield from self._spread(chunks, executor, advance)
+            own = 0 if executor else cores
+            yield from self._spread(chunks, executor or stack.enter_context(ThreadPoolExecutor(cores)), own, advance)
 
     def _spread(
-        self, chunks: Sequence[int], executor: Executor, advance: Callable[[int], None]
+        self, chunks: Sequence[int], executor: Executor, own: int, advance: Callable[[int], None]
     ) -> Iterator[tuple[int, Labelled]]:
+        """Our `own` threads take quick chunks several at a time: the last few runs of a batch cost as much as many."""
         stopped, local = threading.Event(), isinstance(executor, ThreadPoolExecutor)
         if isinstance(executor, ProcessPoolExecutor):
             _require_portable(self.setup)
@@ -141,22 +144,27 @@ class MapJob:
                 raise CancelledError
             advance(decided)
 
-        waiting, running = list(reversed(chunks)), dict[Future[Labelled], int]()
+        waiting, running, together = list(chunks), dict[Future[Labelled], tuple[list[int], float]](), 1
         try:
             while waiting or running:
-                while waiting and len(running) < min(_IN_FLIGHT, max(4, 2**23 * self.chunks // self.size)):
-                    task = (
-                        self.token,
-                        self.setup,
-                        self.starts(waiting[-1]),
-                        self.closed_loop,
-                        watch if local else None,
-                    )
-                    running[executor.submit(label_chunk, *task)] = waiting.pop()
+                while waiting and len(running) < min(
+                    own or _IN_FLIGHT, _IN_FLIGHT, max(4, 2**23 * self.chunks // self.size)
+                ):
+                    group, waiting = waiting[:together], waiting[together:]
+                    task = self.token, self.setup, np.hstack(list(map(self.starts, group))), self.closed_loop
+                    running[executor.submit(label_chunk, *task, watch if local else None)] = group, time.monotonic()
                 for future in wait(running, return_when=FIRST_COMPLETED).done:
-                    part = future.result()
-                    advance(0 if local else len(part.labels))
-                    yield running.pop(future), part
+                    (group, began), whole, start = running.pop(future), future.result(), 0
+                    if own:
+                        quick = _TASK_SECONDS * len(group) / (time.monotonic() - began + 1e-9)
+                        together = max(
+                            1, int(min(quick, _TASK_STATES * self.chunks / self.size, (len(waiting) + 1) / own))
+                        )
+                    advance(0 if local else len(whole.labels))
+                    for chunk in group:
+                        end = start + len(range(chunk, self.size, self.chunks))
+                        yield chunk, Labelled(*(array[start:end] for array in vars(whole).values()))
+                        start = end
         except BrokenExecutor:
             raise SolverError("A worker was lost. With a checkpoint, the same call finishes the rest.") from None
         finally:

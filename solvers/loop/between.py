@@ -17,7 +17,7 @@ from feasym.solvers.core.substeps import ACCURACY
 from feasym.solvers.loop.clearance import Clearance
 
 _PARTS = 16  # of a step; within each, the path is taken as straight
-_HALVINGS = 40
+_ROUNDS = 10
 _REACH = 4  # a flat row is taken to bulge by at most this many times the scaled motion
 _OPPOSED = -0.5  # the cosine between the gradients. Cutting a corner of 60° or more is a graze.
 
@@ -60,7 +60,7 @@ class Between:
         """Of steps that keep the constraints at both ends. `after` is not wrapped, and `excess` is of its rows."""
         model = self.model
         motion = (np.abs(after - x) / model.scales.state[:, None]).max(0)
-        near = excess[self.flat].max(0, initial=-np.inf) + _REACH * motion > 0
+        near = excess[self._bulging].max(0, initial=-np.inf) + _REACH * motion > ACCURACY
         if not self.flat.all():
             room = motion / 2 * model.scales.state[:, None]
             near |= ~(self._highest(x, after, w, t, room) <= ACCURACY).all(0)
@@ -69,9 +69,8 @@ class Between:
         t = t[steps] if np.ndim(t) else t
         if not len(steps):
             return Breaches(steps, steps, np.empty(0), np.empty(0, bool))
-        path, every = self._path(x, u, w, t, after), np.tile(np.arange(len(steps)), _PARTS + 1)
-        values = self._values(np.hstack(list(path)), *_picked(w, t, every))
-        values = values.reshape(len(self.rows), _PARTS + 1, -1).transpose(1, 0, 2)
+        path = self._path(x, u, w, t, after)
+        values = self._along(path, w, t, np.arange(len(steps)))
         depth, through = np.nan_to_num(values, nan=-np.inf).max(0), np.zeros(values.shape[1:], bool)
         if not self.flat.all():
             self._find_crossings(path, values, w, t, depth, through)
@@ -81,7 +80,7 @@ class Between:
         deepest = depth[worst, np.arange(len(steps))]
         broken, limit = (deepest > ACCURACY) & (values[0] <= ACCURACY).all(0), self.rows[worst]
         parts = steps, limit, deepest * model.limit_scales[limit], through.any(0)
-        return Breaches(*(part[broken] for part in parts))
+        return Breaches(*(np.asarray(part)[broken] for part in parts))
 
     @cached_property
     def may_cross(self) -> ca.SX:
@@ -112,41 +111,36 @@ class Between:
 
     def _find_crossings(self, path: Floats, values: Floats, w: Floats, t: Any, depth: Floats, through: Mask) -> None:
         """Fill in `through` (row, step), and the `depth` of obstacles so thin that they lie between two instants."""
-        count = path.shape[2]
         row, step = np.nonzero((depth > ACCURACY) & ~self.flat[:, None])
-        broken = values[:, row, step] > ACCURACY
-        first, last = broken.argmax(0), _PARTS - broken[::-1].argmax(0)
-        entry, leaving = path[np.maximum(first - 1, 0), :, step].T, path[np.minimum(last + 1, _PARTS), :, step].T
-        found = [(row, step, entry, leaving)]
+        found = [(row, step, *_either_side(path[:, :, step], values[:, row, step]))]
 
-        # The half of a part with the higher bound is kept, until a point breaks the row or neither half can.
-        a, b = (np.hstack(list(ends)) for ends in (path[:-1], path[1:]))
-        steps = np.tile(np.arange(count), _PARTS)
-        bounds = self._highest(a, b, *_picked(w, t, steps))
-        row, part = np.nonzero(~(bounds <= ACCURACY) & ~self.flat[:, None] & (depth <= ACCURACY)[:, steps])
-        a, b, step = a[:, part], b[:, part], steps[part]
-        for _ in range(_HALVINGS):
-            if not len(row):
+        # Of the parts that may break a row, the likeliest is cut up again, until a point breaks it or no part can.
+        row, step = np.nonzero((depth <= ACCURACY) & ~self.flat[:, None])
+        points = path[:, :, step]
+        for _ in range(_ROUNDS):
+            own, parts = np.arange(len(row)), np.tile(step, _PARTS)
+            bounds = self._highest(np.hstack(list(points[:-1])), np.hstack(list(points[1:])), *_picked(w, t, parts))
+            bounds = np.nan_to_num(bounds.reshape(len(bounds), _PARTS, len(row))[row, :, own], nan=np.inf)
+            if not len(own := np.flatnonzero(bounds.max(1) > ACCURACY)):
                 break
-            middle, own, acting = (a + b) / 2, (row, np.arange(len(row))), _picked(w, t, step)
-            value = self._values(middle, *acting)[own]
-            hit = value > ACCURACY
-            np.maximum.at(depth, (row[hit], step[hit]), value[hit])
-            found.append((row[hit], step[hit], a[:, hit], b[:, hit]))
-            left, right = (
-                np.nan_to_num(self._highest(*ends, *acting)[own], nan=np.inf) for ends in ((a, middle), (middle, b))
-            )
-            a, b = np.where(left >= right, a, middle), np.where(left >= right, middle, b)
-            going = ~hit & (np.maximum(left, right) > ACCURACY)
-            a, b, row, step = a[:, going], b[:, going], row[going], step[going]
+            row, step, best = row[own], step[own], bounds[own].argmax(1)
+            points = np.linspace(points[best, :, own].T, points[best + 1, :, own].T, _PARTS + 1)
+            values = self._along(points, w, t, step)[:, row, np.arange(len(row))]
+            hit = (values > ACCURACY).any(0)
+            depth[row[hit], step[hit]] = np.nanmax(values[:, hit], 0)
+            found.append((row[hit], step[hit], *_either_side(points[:, :, hit], values[:, hit])))
+            row, step, points = row[~hit], step[~hit], points[:, :, ~hit]
         row, step, entry, leaving = (np.concatenate(parts, -1) for parts in zip(*found, strict=True))
         for ends in ((entry, leaving), (path[0][:, step], path[-1][:, step])) if len(row) else ():
             one, other = (self._directions(end, *_picked(w, t, step))[row, :, np.arange(len(row))] for end in ends)
             opposed = ~((one * other).sum(1) > _OPPOSED)  # with no gradient, nothing shows that it only grazed
             through[row[opposed], step[opposed]] = True
 
-    def _values(self, x: Floats, w: Floats, t: Any) -> Floats:
-        return self.model.excess(self.model.wrapped(x), w=w, t=t)[self.rows]
+    def _along(self, points: Floats, w: Floats, t: Any, steps: Ints) -> Floats:
+        """The rows (instant, row, step) at some points (instant, state, step)."""
+        w, t = _picked(w, t, np.tile(steps, len(points)))
+        values = self.model.excess(self.model.wrapped(np.hstack(list(points))), w=w, t=t)[self.rows]
+        return values.reshape(len(self.rows), len(points), len(steps)).transpose(1, 0, 2)
 
     def _directions(self, x: Floats, w: Floats, t: Any) -> Floats:
         """The unit gradients (row, scaled state, point)."""
@@ -162,6 +156,16 @@ class Between:
         rest = np.vstack([np.broadcast_to(w.T, (count, len(w))).T, signals, np.broadcast_to(t, count)])
         low, high = (np.vstack([(a + b) / 2 + side * room, rest]) for side in (-1, 1))
         return self._clearance.highest(low, high, [((b - a) / 2).T[:, :, None]])
+
+    @cached_property
+    def _bulging(self) -> Mask:
+        """The flat rows whose rate changes within a step."""
+        model = self.model
+        rates = ca.jtimes(self.scaled, model.x, model.f)
+        return self.flat & [
+            self.held and (not model.timeless or bool(ca.depends_on(rate, ca.vertcat(model.x, model.t))))
+            for rate in ca.densify(rates).elements()
+        ]
 
     @cached_property
     def _acting(self) -> list[ca.SX]:
@@ -187,6 +191,13 @@ class Between:
     @cached_property
     def _gradients(self) -> Kernel:
         return self.model.kernel(ca.vec(self._gradient_graph))
+
+
+def _either_side(points: Floats, values: Floats) -> tuple[Floats, Floats]:
+    """The last point before those that break a row, and the first one after them."""
+    broken, own = values > ACCURACY, np.arange(points.shape[2])
+    before, after = np.maximum(broken.argmax(0) - 1, 0), np.minimum(_PARTS + 1 - broken[::-1].argmax(0), _PARTS)
+    return points[before, :, own].T, points[after, :, own].T
 
 
 def _picked(w: Floats, t: Any, steps: Ints) -> tuple[Floats, Any]:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from feasym.solvers.core.arrays import Floats, Mask, fixed_uniform
+from feasym.solvers.core.arrays import Floats, Ints, Mask, fixed_uniform
 from feasym.solvers.core.tolerance import TOLERANCE
 from feasym.solvers.loop.closed_loop import ClosedLoop
 from feasym.solvers.loop.invariant.review import KnownSets, Review
@@ -16,7 +16,7 @@ Watch = Callable[[int], None]
 
 def usual_steps(loop: ClosedLoop) -> int:
     """The budget of a run when none is given."""
-    return 5_000 if loop.controller.solves_each_state else 20_000
+    return 10_000 if loop.controller.solves_each_state else 20_000
 
 
 def first_step(loop: ClosedLoop, starts: Floats) -> Ends:
@@ -83,9 +83,9 @@ def _run(sets: KnownSets, starts: Floats, last: int, watch: Watch) -> Ends:
 
 
 def _judge(runs: OpenRuns, steps: Steps, repeats: Mask) -> None:
-    """End each run at its first event. Each is (where, fate, whether it lies after the step), in their order in a step."""
+    """End each run at its first event. Each is (where, fate, 1 if it lies after the step), in order."""
     loop, ends, (length, count) = steps.loop, runs.ends, steps.status.shape
-    events = [
+    events: list[tuple[Mask, Fate | Ints, int]] = [
         (steps.status != 0, steps.status, 0),
         (steps.with_inputs > TOLERANCE, Fate.VIOLATED, 0),
         (steps.inaccurate, Fate.INACCURATE, 0),

@@ -88,8 +88,8 @@ class RunningController(Configured):
         numbers = np.array([real(value) for value in values.values()])
         usable = np.isfinite([*numbers, *self._loop.model.values]).all() and (np.diff(bounds) >= 0).all()
         mpc = self._built.controller
-        usable = usable and isinstance(mpc, MPC) and not moved & _built_in(self._loop.model, mpc)
-        if usable and self._loop.controller.retune(numbers, bounds):
+        tunable = isinstance(mpc, MPC) and not moved & _built_in(self._loop.model, mpc)
+        if usable and tunable and self._loop.controller.retune(numbers, bounds):
             self._changes, self._bounds = changes, bounds
         else:
             self._built, self._changes = (

@@ -62,7 +62,8 @@ class OpenRuns:
 
     def __init__(self, starts: Floats, memory: Memory) -> None:
         count = starts.shape[1]
-        flags, grazes = np.zeros((2, count), bool), (np.full(count, -1, np.int16), np.zeros(count))
+        flags = np.zeros(count, bool), np.zeros(count, bool)
+        grazes = np.full(count, -1, np.int16), np.zeros(count)
         self.ends = Ends(np.zeros(count, np.int8), np.zeros(count, np.int64), starts.copy(), *flags, *grazes)
         self.index, self.open, self.leapt = np.arange(count), np.ones(count, bool), np.zeros(count, np.int64)
         self.x, self.memory, self.before, self.inputs, self.tick = starts, memory, starts, starts[:0], 0

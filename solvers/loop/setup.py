@@ -183,7 +183,8 @@ def _integration_step(loop: ClosedLoop) -> float:
 def _received(own: dict[str, Any]) -> Setup:
     model = loads(own["problem"])
     laws = {key: _checked(own[key], model) for key in ("controller", "fallback") if own[key] is not None}
-    return Setup(**own | laws | {"problem": model, "true": own["true"] and loads(own["true"])})
+    own |= laws | {"problem": model, "true": own["true"] and loads(own["true"])}
+    return Setup(**own)
 
 
 def _title(controller: Any) -> str:

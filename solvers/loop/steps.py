@@ -120,7 +120,7 @@ def take_steps(loop: ClosedLoop, x: Floats, memory: Memory, first: int, most: in
     """From step number `first`. The block ends early at a step that some run cannot take."""
     model, count, dt = loop.model, x.shape[1], loop.model.dt
     most = max(1, min(most, _STEPS_A_BLOCK // count))
-    states, inputs, acting, ahead, memories = [x], [], [], [], []
+    states, (inputs, acting, ahead, memories) = [x], (list[Floats]() for _ in range(4))
     status, flags = np.zeros((most, count), np.int8), np.zeros((2, most, count), bool)
     for k in range(most):
         w = loop.disturbances(x, t := (first + k) * dt)

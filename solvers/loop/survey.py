@@ -54,7 +54,7 @@ def _pilots(loop: ClosedLoop, count: int, steps: int) -> Ends:
 
 def _find_tubes(sets: KnownSets) -> list[Tubes]:
     ends, found, failures = _pilots(sets.loop, _TUBE_PILOTS, _TUBE_STEPS), list[Tubes](), 0
-    states = ends.state[:, ends.among(Fate.PROVEN_SET, Fate.CHECKED_SET, Fate.LASTING)]
+    states: Floats = ends.state[:, ends.among(Fate.PROVEN_SET, Fate.CHECKED_SET, Fate.LASTING)]
     while states.shape[1] and failures < _MOST_FAILURES:
         tube, states = sets.equilibria.grown(states[:, 0]), states[:, 1:]
         if tube is None or any(SharedTube(sets.equilibria, other).contains(tube.apex)[0] for other in found):
@@ -67,7 +67,12 @@ def _find_tubes(sets: KnownSets) -> list[Tubes]:
 
 def _find_boxes(sets: KnownSets) -> list[BoxUnion]:
     loop = replace(sets.loop, disturbance=sets.conditions.disturbances.mean(0))
-    ends, closure, found, failures = _pilots(loop, _BOX_PILOTS, _BOX_STEPS), Closure(sets.conditions), [], 0
+    ends, closure, found, failures = (
+        _pilots(loop, _BOX_PILOTS, _BOX_STEPS),
+        Closure(sets.conditions),
+        list[BoxUnion](),
+        0,
+    )
     # Under a disturbance function, an equilibrium needs boxes too.
     states: Floats = ends.state[
         :, ends.among(Fate.LASTING, *(() if sets.loop.autonomous else (Fate.PROVEN_SET, Fate.CHECKED_SET)))
@@ -76,5 +81,5 @@ def _find_boxes(sets: KnownSets) -> list[BoxUnion]:
     for tail in tails.x[(tails.violated_at < 0) & (tails.stopped_at < 0)]:
         if failures < _MOST_FAILURES and not any(union.contains(tail.T).any() for union in found):
             union = closure.around(tail.T)
-            found, failures = found + [union] * (union is not None), failures + (union is None)
+            found, failures = [*found, union] if union else found, failures + (union is None)
     return found

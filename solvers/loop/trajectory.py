@@ -72,9 +72,10 @@ class Record:
         if (steps + 1) * count * (n + m) > MAX_RECORDED:
             raise ModelError(f"duration: {steps:,} steps of {count:,} runs are too many to keep; shorten it.")
         x, u = np.full((count, steps + 1, n), np.nan), np.full((count, steps + (not held), m), np.nan)
-        x[:, 0], never, zero = model.wrapped(starts).T, np.full((4, count), -1), np.zeros((2, count))
-        flags, status = np.zeros(count, bool), np.zeros(count, int)
-        return cls(dt * np.arange(steps + 1.0), x, u, zero[0], *never[:2], flags, status, *never[2:], zero[1])
+        x[:, 0] = model.wrapped(starts).T
+        (stopped, violated, between, limit), (cost, depth) = np.full((4, count), -1), np.zeros((2, count))
+        clipped, status, times = np.zeros(count, bool), np.zeros(count, int), dt * np.arange(steps + 1.0)
+        return cls(times, x, u, cost, stopped, violated, clipped, status, between, limit, depth)
 
     def at_each_step(self, kernel: Kernel) -> Floats:
         """A function of the state and the held input, as (run, step)."""
@@ -92,9 +93,9 @@ class Record:
             return array.reshape(*batch, *array.shape[1:]) if batch or array.ndim > 1 else array.item()
 
         x, u = self.x[:, :samples], self.u[:, : samples - len(self.t) + self.u.shape[1]]
-        summary = map(shaped, (x, u, self.cost, self.stopped_at, self.violated_at, self.clipped))
-        between = {"between_at": self.between_at, "between_constraint": names, "between_depth": self.between_depth}
-        return Trajectory(problem, self.t[:samples], *summary, reason, **{k: shaped(v) for k, v in between.items()})
+        arrays = vars(self) | {"x": x, "u": u, "between_constraint": names}
+        own = {key: shaped(arrays[key]) for key in arrays.keys() - {"t", "status", "between_limit"}}
+        return Trajectory(problem, self.t[:samples], reason=reason, **own)
 
 
 def run_sampled(loop: ClosedLoop, starts: Floats, duration: float) -> Record:

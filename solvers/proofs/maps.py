@@ -65,9 +65,7 @@ def certify_map(region: FeasibilityMap, budget: int) -> CertifiedMap:
         doubted = states[:, (~region.ifr & ~region.proven & (region.labels != Label.VIOLATING)).ravel()]
         found.append(Reach(IntervalModel(region.problem, True)).prove(doubted, doubted, horizon, budget)[0])
     if (policy := _policy(region)) is not None:
-        doubted = states[
-            :, (np.isin(region.labels, [Label.ENDLESS, Label.LASTING, Label.UNKNOWN]) & ~region.proven).ravel()
-        ]
+        doubted = states[:, np.isin(region.labels, [Label.ENDLESS, Label.LASTING, Label.UNKNOWN]).ravel()]
         found += _arrivals(IntervalModel(region.setup.true or region.problem, True), policy, doubted, budget // 10)
     return CertifiedMap(**_relabelled(region, tuple(found), None), certificates=tuple(found))
 
@@ -75,7 +73,7 @@ def certify_map(region: FeasibilityMap, budget: int) -> CertifiedMap:
 def agrees(region: CertifiedMap | CertifiedEFR) -> bool:
     """Whether the certificates are about this map's model and controller, and give the labels that it has."""
     largest, setup = region if isinstance(region, CertifiedEFR) else None, region.setup
-    lost = largest and largest.lost_cells
+    lost = largest.lost_cells if largest else None
     for claim in region.certificates:
         if isinstance(claim, claims.ArrivalCertificate):
             policy = _policy(region)
@@ -97,7 +95,9 @@ def agrees(region: CertifiedMap | CertifiedEFR) -> bool:
         boxes, cells = cell_boxes(region.problem.plant, lost.shape), region.certificates[1]
         if not all(np.array_equal(a.T[lost.ravel()], b) for a, b in zip(boxes, (cells.low, cells.high), strict=True)):
             return False
-    if (polytope := largest and largest.inner_polytope) is not None and not _spans(region.certificates[-1], polytope):
+    if (polytope := largest.inner_polytope if largest else None) is not None and not _spans(
+        region.certificates[-1], polytope
+    ):
         return False
     again = _relabelled(region, region.certificates, lost)
     return all(np.array_equal(again[name], getattr(region, name)) for name in ("labels", "proven"))

@@ -124,7 +124,7 @@ def margin_floor(model: Model, cell: Floats, counts: Ints) -> float:
 
 
 def _with_core(found: GridSet, model: Model, thin: Mask) -> GridSet:
-    """The widest core from whose rim the safest policy always comes back to it, or to another invariant set, on the true plant."""
+    """The widest core from whose rim the safest policy always comes back to it, or to another invariant set."""
     found = replace(found, core=_worst_nearby(found.pessimistic))
     if found.step and thin.any():
         found.core.values[widened(thin, found.core.periods > 0, 1, 1)] = kernels.CLOSED

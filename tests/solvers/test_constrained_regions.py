@@ -6,7 +6,6 @@ import sympy as sp
 
 import feasym as fs
 from feasym.solvers.constrained.law import Law
-from feasym.solvers.loop.runs import Fate
 
 x, v, u, w = sp.symbols("x v u w")
 QUICK = {"method": "penalty", "degree": 1, "samples": 20, "horizon": 5, "grid": 3}
@@ -23,8 +22,10 @@ def test_a_short_sampling_time_does_not_hide_the_swing_back():
 def test_a_run_that_is_thrown_far_out_is_followed_back():
     plant = fs.Plant({x: (0, 2), v: (-2, 2)}, {u: (-0.1, 0.1)}, {x: v, v: u - 1}, step=0.1)
     law = Law(fs.Problem(plant, u**2, [x >= 0]), 1.0, "idle", formula=(sp.S.Zero,))
-    _, (fate,), (step,) = law.follow(np.array([[1.0], [200.0]]), law.patience)
-    assert (fate, step) == (Fate.VIOLATED, 4001)  # 1 + 200 t - t²/2 < 0 from t = 400.005
+    assert not law.apply(np.array([[1.0], [200.0]]))[1][0]
+    assert (
+        fs.feasibility_map(law.problem, law, points=[[1, 200]]).lost_at[0] == 4001
+    )  # 1 + 200 t - t²/2 < 0 from 400.005
 
 
 def test_an_escape_that_starts_from_round_off_is_not_rest():

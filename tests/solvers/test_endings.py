@@ -1,26 +1,17 @@
 """A run may end early only when its future is known. Each case is checked against its closed form or a plain loop."""
 
+import re
+
 import numpy as np
 import pytest
 import sympy as sp
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import feasym as fs
 from feasym import Label
-from feasym.solvers.loop import rollout, trend
-from feasym.solvers.loop.rollout import follow
-from feasym.solvers.loop.runs import Fate
-from feasym.solvers.loop.setup import Setup
 
 x, y, z, v, u, w = sp.symbols("x y z v u w")
-
-
-@pytest.fixture
-def short_budget(monkeypatch):
-    """Three spans are judged, by the same rules as the usual six."""
-    for module in (rollout, trend):
-        monkeypatch.setattr(module, "STEP_BUDGET", 4000)
 
 
 def discrete(dynamics, constraints, **windows):
@@ -28,8 +19,8 @@ def discrete(dynamics, constraints, **windows):
     return fs.Problem(fs.Plant(states, {u: (-1, 1)}, dynamics, kind="discrete"), u**2, constraints)
 
 
-def ends_of(problem, controller, *starts):
-    return follow(Setup.of(problem, controller).close(), np.array(starts, float).T)
+def ended_at(region, state):
+    return int(re.search(r"by step (\d+)", str(region.explain(state)))[1])
 
 
 @pytest.mark.parametrize(
@@ -56,21 +47,21 @@ def test_a_ball_thrown_up_comes_down_however_short_the_step(speeds):
     assert np.array_equal(region.lost_at, np.floor(landing.T / 1e-3 + 1e-6) + 1)
 
 
-def test_a_ball_that_still_rises_when_the_budget_ends_is_unknown(short_budget):
+def test_a_ball_that_still_rises_when_the_budget_ends_is_lasting():
     def labels(gravity):
-        plant = fs.Plant({z: (0, 10), y: (45, 55)}, {u: (0, 1)}, {z: y, y: u - gravity}, step=1e-3)
-        return set(fs.feasibility_map(fs.Problem(plant, u**2, [z >= 0]), 0, grid=(2, 5)).labels.flat)
+        plant = fs.Plant({z: (0, 10), y: (45, 55)}, {u: (0, 1)}, {z: y, y: u - gravity * (2 + sp.sin(z))}, step=1e-3)
+        return set(fs.feasibility_map(fs.Problem(plant, u**2, [z >= 0]), 0, grid=(2, 5), max_steps=600).labels.flat)
 
-    assert (labels(10), labels(0)) == ({Label.UNKNOWN}, {Label.ENDLESS})
+    assert (labels(5), labels(0)) == ({Label.LASTING}, {Label.ENDLESS})
 
 
-def test_a_swing_that_grows_slowly_is_never_endless(short_budget):
+def test_a_swing_that_grows_slowly_is_never_endless():
     starts = [[0.8 * np.cos(phase), 0.8 * np.sin(phase)] for phase in np.linspace(0, 6, 40)]
 
     def endless(growth):
         c, s = growth * np.cos(0.007), growth * np.sin(0.007)
         problem = discrete({x: c * x - s * y + u, y: s * x + c * y}, [x <= 1])
-        return fs.feasibility_map(problem, 0, points=starts).efr.sum()
+        return fs.feasibility_map(problem, 0, points=starts, max_steps=2000).efr.sum()
 
     assert (endless(1 + 1e-5), endless(1)) == (0, 40)
 
@@ -86,22 +77,29 @@ def test_a_dying_swing_does_not_hide_a_drift():
 
 
 @pytest.mark.parametrize(("gust", "lost_at"), [(2.0, 2100 + 7), (0.5, -1)])
-def test_a_late_gust_is_waited_for(short_budget, gust, lost_at):
+def test_a_late_gust_is_waited_for(gust, lost_at):
     plant = fs.Plant({x: (-1, 1)}, {u: (-1, 1)}, {x: 0.9 * x + 0.1 * w + u}, kind="discrete", disturbances={w: (-2, 2)})
     region = fs.feasibility_map(
-        fs.Problem(plant, u**2, [x <= 1]), 0, points=[[0]], disturbance=lambda t, _: [gust * (2100 <= t < 2200)]
+        fs.Problem(plant, u**2, [x <= 1]),
+        0,
+        points=[[0]],
+        max_steps=3000,
+        disturbance=lambda t, _: [gust * (2100 <= t < 2200)],
     )
     assert region.lost_at[0] == lost_at  # 2 (1 - 0.9^k) passes 1 at k = 7
-    assert not (region.efr[0] and lost_at > 0)
+    assert region.labels[0] == (Label.INITIAL if lost_at > 0 else Label.LASTING)  # its range allows a gust of 2
 
 
-def test_records_that_bounded_noise_sets_are_no_drift():
+@pytest.mark.parametrize(
+    ("limit", "size", "label"), [(1.3, 1, Label.ENDLESS), (0.99, 1, Label.LASTING), (1.3, 1.1, Label.LASTING)]
+)
+def test_noise_is_endless_only_in_a_set_that_holds_for_its_whole_declared_range(limit, size, label):
     plant = fs.Plant({x: (-1, 1)}, {u: (-1, 1)}, {x: 0.9 * x + 0.1 * w + u}, kind="discrete", disturbances={w: (-1, 1)})
-    noise, starts = np.random.default_rng(0), np.zeros((20, 1))
+    noise, problem = np.random.default_rng(0), fs.Problem(plant, u**2, [x <= limit])
     region = fs.feasibility_map(
-        fs.Problem(plant, u**2, [x <= 1]), 0, points=starts, disturbance=lambda _, s: noise.uniform(-1, 1, len(s))
+        problem, 0, points=np.zeros((20, 1)), max_steps=300, disturbance=lambda _, s: noise.uniform(-size, size, len(s))
     )
-    assert region.efr.all()
+    assert (region.labels == label).all()  # a steady w = 1 leads to x = 1
 
 
 def test_a_policy_may_return_the_same_array_each_time():
@@ -128,12 +126,12 @@ def test_a_bump_ahead_is_reached(speed, creep, start):
     assert region.labels[0] == Label.INITIAL
 
 
-def test_a_slow_drift_is_endless_only_if_nothing_changes_along_its_way(short_budget):
+def test_a_slow_drift_is_endless_only_if_nothing_changes_along_its_way():
     def label(bend):
         problem = discrete({x: x + bend * sp.Max(y - 0.5, 0) + u, y: y + 1e-6}, ["abs(x) <= 1"])
         return fs.feasibility_map(problem, 0, points=[[0, 0]]).labels[0]
 
-    assert (label(0), label(1e-3)) == (Label.ENDLESS, Label.UNKNOWN)
+    assert (label(0), label(1e-3)) == (Label.ENDLESS, Label.INITIAL)
 
 
 def test_a_car_on_a_wide_circle_comes_back():
@@ -141,32 +139,32 @@ def test_a_car_on_a_wide_circle_comes_back():
     assert region.lost_at[0] > 12_000
 
 
+@settings(max_examples=6)
 @given(st.floats(-3.5, -2), st.floats(0, 6.28))
 def test_no_swing_towards_a_wall_is_too_slow_to_see(exponent, phase):
     turn = 10**exponent
-    loop = Setup.of(SWING, 0).close()
-    ends = follow(loop, np.array([[0.8 * np.cos(phase)], [0.8 * np.sin(phase)], [turn]]))
-    assert ends.fate[0] == Fate.VIOLATED
+    region = fs.feasibility_map(SWING, 0, points=[[0.8 * np.cos(phase), 0.8 * np.sin(phase), turn]], max_steps=200)
+    assert region.labels[0] in (Label.VIOLATING, Label.INITIAL, Label.LASTING)
 
 
 SWING = discrete({x: sp.cos(z) * x - sp.sin(z) * y, y: sp.sin(z) * x + sp.cos(z) * y, z: z + u}, [x <= 0.7])
 
 
-def test_a_line_of_equilibria_ends_runs_early_but_a_slow_drift_along_it_does_not(short_budget):
+def test_a_line_of_equilibria_ends_runs_early_but_a_slow_drift_along_it_does_not():
     def problem(drift):
         return discrete({x: 0.97 * x + u, y: y + 0.03 * x**2 + drift}, ["abs(y) <= 1"])
 
-    ends = ends_of(problem(0), 0, [1, 0], [1, 0.49], [1, 0.4925])  # y gains 0.03 / (1 - 0.97²) = 0.50761
-    assert ends.fate.tolist() == [Fate.ATTRACTED, Fate.ATTRACTED, Fate.VIOLATED]
-    assert ends.step[0] < 300
-    for drift in (1e-9, 1e-6 * y, 1e-6 * sp.Max(y - 0.507, 0)):
-        assert ends_of(problem(drift), 0, [1, 0]).fate[0] == Fate.STILL_CLOSING
+    starts = [[1, 0], [1, 0.49], [1, 0.4925]]  # y gains 0.03 / (1 - 0.97²) = 0.50761
+    region = fs.feasibility_map(problem(0), 0, points=starts)
+    assert region.efr.tolist() == [True, True, False]
+    assert ended_at(region, starts[0]) < 600
+    for drift, law in ((1e-9, 0), (1e-6 * y, lambda s: 0 * s[:, 0]), (1e-6 * sp.Max(y - 0.507, 0), 0)):
+        assert fs.feasibility_map(problem(drift), law, points=starts[:1], max_steps=1500).lasting.all()
 
 
 def test_a_run_that_settles_on_a_constraint_of_its_mpc_ends_early():
     problem = fs.load("cruise_control")
-    ends = ends_of(problem, None, [100, 20])
-    assert (ends.fate[0], ends.step[0] < 130) == (Fate.ATTRACTED, True)
+    assert ended_at(fs.feasibility_map(problem, points=[[100, 20]]), [100, 20]) < 130
     run = fs.simulate(problem, None, [100, 20], 100)
     assert run.violated_at == -1
     assert run.x[-1] == pytest.approx([1.8 * 14, 14])

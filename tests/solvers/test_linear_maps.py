@@ -109,12 +109,13 @@ def test_labels_equal_the_oracles_in_any_units_and_far_from_the_origin(seed):
     assert not region.unknown.any()
 
 
-def test_a_chaotic_loop_that_stays_inside_is_endless():
+def test_a_chaotic_loop_that_stays_inside_is_lasting():
     case = Case.random(105)
     points = np.random.default_rng(0).uniform(-1, 1, (12, 4))
     expected = [Oracle(case).follow(point)[0] for point in points]
     assert Label.ENDLESS in expected
-    assert fs.feasibility_map(case.problem(), points=points).labels.tolist() == expected
+    found = fs.feasibility_map(case.problem(), points=points, max_steps=1500)  # as long as the oracle runs
+    assert found.labels.tolist() == [Label.LASTING if label == Label.ENDLESS else label for label in expected]
 
 
 @settings(max_examples=10)

@@ -19,9 +19,11 @@ def stopping_distance(v, brake):
 
 
 def test_a_turning_car_that_first_moves_away_crashes_later():
-    region = fs.feasibility_map(fs.load("dubins"), 0.5, points=[[1.5, 0, 0], [3, 3, 0], [1.5, 0, 4 * np.pi]])
+    region = fs.feasibility_map(
+        fs.load("dubins"), 0.5, points=[[1.5, 0, 0], [3, 3, 0], [1.5, 0, 4 * np.pi]], max_steps=200
+    )
     assert region.lost_at.tolist() == [105, -1, 105]
-    assert (region.labels[1], region.proven[1]) == (Label.ENDLESS, False)
+    assert region.labels[1] == Label.LASTING  # no mode contracts on a circle
 
 
 def test_formulas_and_functions_give_one_map():
@@ -52,8 +54,8 @@ def test_barely_moving_is_not_enough():
     assert region.lost_at.tolist() == [np.ceil(np.log(1e9) / np.log(1.002)), -1]
 
 
-def test_a_run_still_closing_at_the_end_of_its_budget_is_unknown():
-    assert fs.feasibility_map(scalar(x + 1e-7 + u), 0, points=[[0]]).unknown.all()
+def test_a_steady_creep_is_followed_to_the_limit():
+    assert fs.feasibility_map(scalar(x + 1e-7 + u), 0, points=[[0]]).lost_at[0] == 10**7 + 1
 
 
 def test_a_slow_approach_to_a_point_beyond_the_limit_is_lost():
@@ -96,8 +98,10 @@ def test_the_true_plant_may_have_a_weaker_brake():
 )
 def test_disturbances(disturbance, endless):
     problem = scalar(2 * x + u + w, disturbances={w: (-0.5, 0.5)})
-    region = fs.feasibility_map(problem, -2 * x, points=[[-0.9], [-0.3], [0.3], [0.9]], disturbance=disturbance)
-    assert region.states[region.efr, 0].tolist() == endless
+    region = fs.feasibility_map(
+        problem, -2 * x, points=[[-0.9], [-0.3], [0.3], [0.9]], disturbance=disturbance, max_steps=100
+    )
+    assert region.states[region.lasting if callable(disturbance) else region.efr, 0].tolist() == endless
     with pytest.raises(fs.ModelError, match="say which"):
         fs.feasibility_map(problem, -2 * x)
 

@@ -144,12 +144,12 @@ def test_a_polygon_keeps_out_exactly_its_inside(seed):
     )
 
 
-def test_a_car_that_steps_over_a_thin_wall_is_reported_and_can_be_stopped():
+def test_a_car_that_steps_over_a_thin_wall_is_lost_and_can_be_stopped():
     plant = fs.Plant({x: (-2, 2), v: (0, 2)}, {u: (-10, 0)}, {x: v, v: u}, step=0.1)
     problem = saved(fs.Problem(plant, u**2, ["x <= 0 or x >= 0.1"], MPC(5, between=3)))
     blind = fs.feasibility_map(problem, MPC(5), points=[[-1.05, 2], [0.5, 2]])
-    assert (blind.efr.tolist(), blind.between.tolist()) == ([True, True], [True, False])
-    assert "between two samples" in str(blind.explain([-1.05, 2]))
+    assert (blind.efr.tolist(), blind.between.tolist()) == ([False, True], [True, False])
+    assert "gone right through" in str(blind.explain([-1.05, 2]))
     assert fs.simulate(problem, None, [-1.05, 2], 3).x[:, 0].max() <= 1e-9
 
 

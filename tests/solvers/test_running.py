@@ -72,7 +72,7 @@ def test_a_run_says_where_it_steps_over_a_wall():
     plant = fs.Plant({"x": (0, 1)}, {"u": (0, 2)}, {"x": "u"}, step=0.1)
     problem = fs.Problem(plant, constraints=["x <= 0.45 or x >= 0.55"])
     run = fs.simulate(problem, 2, [[0], [0.6], [0.1]], 1)
-    assert (run.between_at.tolist(), run.violated_at.tolist()) == ([2, -1, -1], [-1, -1, 2])
+    assert (run.between_at.tolist(), run.violated_at.tolist()) == ([2, -1, -1], [3, -1, 2])
 
 
 def test_a_step_that_leaves_the_domain_of_a_root_is_named():

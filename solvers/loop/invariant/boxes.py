@@ -16,7 +16,7 @@ from feasym.solvers.loop.invariant.conditions import Conditions, reads
 
 _MOST_STATES = 6
 _MOST_CELLS = 60_000
-_WORK = 2_000_000  # steps of one box, for all the tails of a loop
+_WORK = 600_000  # steps of one box, for all the tails of a loop
 _LEVELS = range(4, 13)  # there are about 2 to this power cells across the window
 _NARROW, _WIDE = 3, 8  # in cells: an image that may be covered, and one that is carried no further
 
@@ -86,7 +86,7 @@ class BoxUnion:
         return np.asarray(self.keys[np.minimum(np.searchsorted(self.keys, keys), len(self.keys) - 1)] == keys)
 
     def entered(self, states: Floats) -> Entered:
-        boxes = f"a union of {len(self.keys):,} boxes about its attractor, to which intervals show every state in it to return"
+        boxes = f"a union of {len(self.keys):,} boxes about its attractor"
         return Entered(
             self.contains(states),
             True,
@@ -100,8 +100,8 @@ class Closure:
     def __init__(self, conditions: Conditions) -> None:
         self.conditions, self.loop, self.model, self.work = conditions, conditions.loop, conditions.model, _WORK
         model, loop = self.model, self.loop
-        moves, self.matter = (reads(loop.closed(graph), model.x) for graph in (loop.next_state, conditions.rows))
-        self.matter = self.matter.any(0)
+        moves, limited = (reads(loop.closed(graph), model.x) for graph in (loop.next_state, conditions.rows))
+        self.matter = np.asarray(limited.any(0))
         for _ in self.matter:
             self.matter = self.matter | moves[self.matter].any(0)
 
@@ -153,7 +153,7 @@ class Closure:
             shift = centre - model.wrapped(centre)
             low, high, centre = low - shift, high - shift, centre - shift
             inside = ((low >= model.window[:, :1]) & (high < model.window[:, 1:]))[lattice.turns > 0].all(0)
-            if not (going := kept & inside & (cells <= _WIDE)).any():
+            if not (going := np.asarray(kept & inside & (cells <= _WIDE))).any():
                 break
             boxes, low, high, centre, A, E = (
                 boxes[going],

@@ -1,15 +1,23 @@
 """Whether a tube is invariant and keeps the constraints: by intervals for an explicit law, and else at samples."""
 
 import itertools
+from functools import cached_property
+from typing import TYPE_CHECKING
 
+import casadi as ca
 import numpy as np
 
 from feasym.solvers.control.controller import Memory
 from feasym.solvers.core.arrays import Floats, Mask
+from feasym.solvers.core.model import Kernel
 from feasym.solvers.core.tolerance import TOLERANCE
+from feasym.solvers.loop.clearance import enclosure
 from feasym.solvers.loop.invariant.conditions import Conditions
 from feasym.solvers.loop.invariant.rays import keep_direction
 from feasym.solvers.loop.invariant.tubes import Tubes, probe
+
+if TYPE_CHECKING:
+    from feasym.codegen.intervals.enclosure import Enclosure
 
 _EXCURSION = 3.0  # where the law has kinks, a sample may go this far out before it returns
 _NEWTON_STEPS = 8
@@ -33,6 +41,8 @@ class Contraction:
             good[own], bounds[:, :, own], sizes[own] = self._at_samples(tubes[own], memory[:, own], samples, steps)
         if good.any():
             good[good] = self.is_clear(tubes.times(sizes)[good], (bounds[0][:, good], bounds[1][:, good]))
+        if good.any() and self.loop.law is None:
+            good[good] = self._hides_nothing(tubes.times(sizes)[good], (bounds[0][:, good], bounds[1][:, good]))
         if (lines := good & ~tubes.isolated).any():
             good[lines] = self._rest_at_both_ends(tubes[lines], memory[:, lines])
         return good
@@ -129,6 +139,31 @@ class Contraction:
         least, most = (np.where(good[:, None], end, 0.0).T for end in (least, most))
         room = (most - least) / 4  # the samples need not hit the largest input
         return good, np.clip([least - room, most + room], *self.model.bounds.T[:, :, None]), sizes
+
+    def _hides_nothing(self, tubes: Tubes, inputs: tuple[Floats, Floats]) -> Mask:
+        """Whether samples can speak for the plant: bounds on its Jacobian find no jump or bump that they would miss."""
+        model, (n, count) = self.model, tubes.apex.shape
+        if model.plant.is_linear:
+            return np.ones(count, bool)
+        low, high = self.conditions.ends(tubes.box(model), inputs)
+        size, scale = n + len(model.bounds), np.append(model.scales.state, model.scales.input)
+        middle = np.vstack([tubes.apex, np.mean(inputs, 0)])
+        ends = np.where(np.isfinite([low[:size], high[:size]]), [low[:size], high[:size]], middle)
+        points = np.hstack([np.where(axis[:, None], end, middle) for end in ends for axis in np.eye(size, dtype=bool)])
+        seen = self._jacobian(points[:n], points[n:], low[size:, 0]).reshape(size, n, 2 * size, count).T * scale
+        with np.errstate(invalid="ignore"):
+            width = np.diff(self._jacobian_bounds.slopes(low, high), axis=1)[:, 0] * scale
+            explained = 4 * np.ptp(seen, axis=1) + np.abs(seen).max((1, 3))[:, :, None] / 10
+        fixed = np.pad(tubes.dropped, [(0, 0), (0, size - n)])[:, None]
+        return np.asarray(((width <= explained) | fixed).all((1, 2)))
+
+    @cached_property
+    def _jacobian(self) -> Kernel:
+        return self.model.kernel(ca.vec(ca.jacobian(self.conditions.drifts[0], ca.vertcat(self.model.x, self.model.u))))
+
+    @cached_property
+    def _jacobian_bounds(self) -> "Enclosure":
+        return enclosure(self.conditions.z, self.conditions.drifts[0], self.model.x.numel() + self.model.u.numel())
 
     def _rest_at_both_ends(self, tubes: Tubes, memory: Memory) -> Mask:
         """Whether no motion is left once the contracting modes are taken out. A slow drift would remain."""

@@ -60,14 +60,13 @@ class Rays:
         box = onward(model, x, signs)
         bounds = self._inputs(*box, memory.take(runs, 1))
         velocities = conditions.velocities(*conditions.ends(box, bounds))
-        clear = keep_direction(model, signs, *velocities).all(0) & (bounds[0] <= bounds[1]).all(0)
+        clear = np.asarray(keep_direction(model, signs, *velocities).all(0) & (bounds[0] <= bounds[1]).all(0))
         if clear.any():
-            apex, cone = (
-                tuple(end[:, clear] for end in pair) for pair in (conditions.ends((x, x), bounds), velocities)
-            )
-            holds = (conditions.every_row.highest(*apex, cone=cone) <= TOLERANCE).all(0)
+            low, high = (end[:, clear] for end in conditions.ends((x, x), bounds))
+            cone = velocities[0][:, clear], velocities[1][:, clear]
+            holds = (conditions.every_row.highest(low, high, cone=cone) <= TOLERANCE).all(0)
             if conditions.predicted is not None:
-                holds &= (conditions.predicted[0].highest(*apex, cone=cone) <= 0).all(0)
+                holds &= (conditions.predicted[0].highest(low, high, cone=cone) <= 0).all(0)
             clear[clear] = holds
         inside = np.zeros(states.shape[1], bool)
         inside[runs[clear]] = True

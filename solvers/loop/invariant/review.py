@@ -14,11 +14,11 @@ from feasym.solvers.loop.invariant.conditions import Conditions
 from feasym.solvers.loop.invariant.equilibria import Equilibria, SharedTube
 from feasym.solvers.loop.invariant.rays import Rays
 from feasym.solvers.loop.invariant.tubes import Tubes
-from feasym.solvers.loop.runs import OpenRuns
+from feasym.solvers.loop.runs import Fate, OpenRuns
 from feasym.solvers.loop.steps import Steps
 
 _SLOW = 3e-3  # the scaled motion in a step below which a run is worth a tube of its own
-_SOON, _LATE = 8, 256  # steps
+_SOON, _PAUSE, _LATE = 8, 16, 256  # steps
 
 
 class Shared(Protocol):
@@ -34,7 +34,8 @@ class KnownSets:
 
     def __init__(self, loop: ClosedLoop, shared: Shared | None = None) -> None:
         self.loop, self.shared, self.conditions = loop, shared, Conditions(loop)
-        self.pieces, self.rays, self.equilibria = (kind(self.conditions) for kind in (AffinePieces, Rays, Equilibria))
+        self.pieces, self.rays = AffinePieces(self.conditions), Rays(self.conditions)
+        self.equilibria = Equilibria(self.conditions)
 
     @cached_property
     def tubes(self) -> list[SharedTube]:
@@ -54,7 +55,7 @@ class Review:
         count = len(runs.index)
         self.anchor, self.anchor_memory = runs.x.copy(), runs.memory.copy()
         self.tried_motion, self.tried_tick = np.full(count, np.inf), np.zeros(count, np.int64)
-        self.in_range, self.thorough_tick = np.ones(count, bool), 4
+        self.in_range, self.rest_tick, self.thorough_tick = np.ones(count, bool), np.full(count, np.nan), 4
 
     def repeats(self, steps: Steps) -> Mask:
         """The steps that end where the run stood at its last review, to the bit. It then goes round for ever."""
@@ -109,19 +110,21 @@ class Review:
             self.runs.enter(Entered(entered.inside & self.in_range[self.runs.index], entered.proven, entered.name))
 
     def _own_tubes(self, final: bool) -> None:
-        """A tube costs some steps, so a run tries again only once it is four times as slow, or as old."""
-        runs, equilibria = self.runs, self.sets.equilibria
-        may_drift = equilibria.may_drift(runs.x, runs.inputs)
+        """A tube costs many steps, so a run tries again only once it has stopped, slowed down or doubled its age."""
+        runs, equilibria, scales = self.runs, self.sets.equilibria, self.loop.model.scales
+        may_drift, index, tick = equilibria.may_drift(runs.x, runs.inputs), runs.index, runs.tick
         with np.errstate(invalid="ignore", over="ignore"):
-            moves = np.abs(runs.x - runs.before) / self.loop.model.scales.state[:, None]
+            moves = np.abs(runs.x - runs.before) / scales.state[:, None]
+        self.rest_tick[index] = np.where(moves.max(0) <= scales.noise, np.fmin(self.rest_tick[index], tick), np.nan)
         motion = np.where(may_drift & ~may_drift.all(0), 0.0, moves).max(0)
-        due = final | (4 * motion < self.tried_motion[runs.index]) | (runs.tick >= 4 * self.tried_tick[runs.index])
-        if len(own := np.flatnonzero(due & (motion < _SLOW))):
-            self.tried_motion[runs.index[own]], self.tried_tick[runs.index[own]] = motion[own], runs.tick
-            resting = moves.max(0) <= self.loop.model.scales.noise
-            found = equilibria.entered(
-                *(part.take(own, -1) for part in (runs.x, runs.inputs, runs.memory, may_drift, resting))
-            )
-            inside, proven = np.zeros((2, len(motion)), bool)
-            inside[own], proven[own] = found.inside, found.proven
-            runs.enter(Entered(inside, proven, found.name))
+        slow, stopped = motion < _SLOW, self.rest_tick[index] == tick
+        last = self.tried_tick[index]
+        due = (tick >= last + _PAUSE) & ((4 * motion < self.tried_motion[index]) | (tick >= 2 * last))
+        if len(own := np.flatnonzero(slow & (due | stopped | final))):
+            self.tried_motion[index[own]], self.tried_tick[index[own]] = motion[own], tick
+            parts = runs.x, runs.inputs, runs.memory, may_drift, tick - self.rest_tick[index]
+            found, fragile = equilibria.entered(*(part.take(own, -1) for part in parts))
+            masks = np.zeros((3, len(motion)), bool)
+            masks[:, own] = found.inside, found.proven, fragile
+            runs.enter(Entered(masks[0], masks[1], found.name))
+            runs.end(masks[2], Fate.ROUND_OFF)

@@ -21,6 +21,7 @@ from feasym.solvers.core.model import Model
 from feasym.solvers.loop.closed_loop import ClosedLoop
 from feasym.solvers.loop.invariant.rays import heading, onward
 
+CONTRACTING = 1 - 1e-7
 _NUDGE = 1e-7
 
 
@@ -104,11 +105,11 @@ def probe(loop: ClosedLoop, points: Floats, memory: Memory) -> tuple[Floats, Flo
     return np.where(fine, motion, np.nan).T, action.inputs.T, action.memory
 
 
-def propose(loop: ClosedLoop, states: Floats, memory: Memory, may_drift: Mask) -> tuple[Tubes, Floats, Mask]:
-    """For the runs in these columns: tubes with ρ = 1, each run's √(eᵀ P e), and whether the linearised loop is stable."""
+def propose(loop: ClosedLoop, states: Floats, memory: Memory, may_drift: Mask) -> tuple[Tubes, Floats, Floats]:
+    """For these runs: tubes with ρ = 1, each run's √(eᵀ P e), and the spectral radius of its J, or NaN."""
     scale, noise = loop.model.scales.state, loop.model.scales.noise
     motion, change = _linearised(loop, states.T, memory)
-    usable = np.isfinite(change).all((1, 2)) & np.isfinite(motion).all(1)
+    usable = np.asarray(np.isfinite(motion).all(1))
     motion[~usable], change[~usable] = 0.0, 0.0
     still, drifting = (motion == 0) & ~change.any(2), may_drift.T & usable[:, None]
     if drifting.any():  # a state drifts if it still moves once the others have come to rest
@@ -117,7 +118,7 @@ def propose(loop: ClosedLoop, states: Floats, memory: Memory, may_drift: Mask) -
         drifting &= lasting > np.maximum(np.abs(motion) / 2, noise)
     J, stable, neutral, to_limit = _modes(change, motion, still | drifting)
     radius = np.abs(np.linalg.eigvals(J)).max(1)
-    usable &= radius < 1 - 1e-7
+    rate, usable = np.where(usable, radius, np.nan), usable & (radius < CONTRACTING)
 
     # Dividing by a rate a little above the slowest mode's makes every direction contract at least that fast.
     J = np.where(usable[:, None, None], J, 0.0) / np.maximum(1 - (1 - radius * usable) / 4, 0.9)[:, None, None]
@@ -134,7 +135,7 @@ def propose(loop: ClosedLoop, states: Floats, memory: Memory, may_drift: Mask) -
     offset = _applied(to_limit, motion)
     parts = neutral / width, flat * (spans > 0.5)[:, None] * width, still | drifting, np.sign(motion) * drifting
     tubes = Tubes(states.T + offset * scale, level, axes, *parts, states.T.copy(), to_limit)
-    return tubes, np.linalg.norm(_applied(level, offset), axis=1), usable
+    return tubes, np.linalg.norm(_applied(level, offset), axis=1), rate
 
 
 def _applied(matrices: Floats, vectors: Floats) -> Floats:
@@ -142,7 +143,7 @@ def _applied(matrices: Floats, vectors: Floats) -> Floats:
 
 
 def _linearised(loop: ClosedLoop, points: Floats, memory: Memory) -> tuple[Floats, Floats]:
-    """The motion at each point and J - I, by differences. A run may ride a constraint, which leaves one side to probe."""
+    """The motion at each point and J - I, by differences. A run on a constraint leaves one side to probe."""
     count, n = points.shape
     nudges = _NUDGE * np.vstack([np.zeros(n), np.eye(n)]) * loop.model.scales.state
     moves = probe(loop, (points[:, None] + nudges).reshape(-1, n), memory.repeat(n + 1, 1))[0].reshape(count, n + 1, n)
@@ -150,7 +151,8 @@ def _linearised(loop: ClosedLoop, points: Floats, memory: Memory) -> tuple[Float
     run, state = np.nonzero(np.isnan(change).any(2) & np.isfinite(motion).all(1, keepdims=True))
     if len(run):
         change[run, state] = (motion[run] - probe(loop, points[run] - nudges[1 + state], memory[:, run])[0]) / _NUDGE
-    return motion, change.mT.copy()
+    blocked = np.isnan(change).any(2, keepdims=True)  # on both sides, so that no run can move that way
+    return motion, np.where(blocked, -np.eye(n), change).mT.copy()
 
 
 def _modes(change: Floats, motion: Floats, dropped: Mask) -> tuple[Floats, Floats, Floats, Floats]:
