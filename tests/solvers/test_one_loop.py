@@ -128,7 +128,8 @@ def every_kind():
     largest = fs.largest_efr(linear, grid=3)
     yield from ((linear, law) for law in (None, "-x1/9", largest.safe_set, fs.safety_filter(linear, largest)))
     yield linear, fs.solve_constrained(linear, resolution=11, grid=3)
-    yield from ((pendulum, law) for law in (fs.controller(pendulum, fallback=0), fs.solve_hjb(pendulum, degree=2)))
+    yield pendulum, fs.controller(pendulum, fallback=0)
+    yield pendulum, fs.solve_hjb(pendulum.replace(constraints=[]), degree=2)
 
 
 def test_every_controller_is_copied_pickled_and_sent_to_another_process():

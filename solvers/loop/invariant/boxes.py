@@ -148,7 +148,7 @@ class Closure:
                 return low, high, False
             low, high = np.where(matter, least, -np.inf), np.where(matter, most, np.inf)
             cells = ((high - low)[self.matter] / lattice.width[self.matter, None]).max(0, initial=0.0)
-            chosen = kept & ((cells <= _NARROW) | (step == 0))
+            chosen = np.asarray(kept & ((cells <= _NARROW) | (step == 0)))
             found[:, :, boxes[chosen]] = low[:, chosen], high[:, chosen]
             shift = centre - model.wrapped(centre)
             low, high, centre = low - shift, high - shift, centre - shift

@@ -1,7 +1,7 @@
 """When open runs are tested against which kind of set. The schedule goes by a run's own steps, never by its batch."""
 
 from functools import cached_property
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -122,7 +122,7 @@ class Review:
         due = (tick >= last + _PAUSE) & ((4 * motion < self.tried_motion[index]) | (tick >= 2 * last))
         if len(own := np.flatnonzero(slow & (due | stopped | final))):
             self.tried_motion[index[own]], self.tried_tick[index[own]] = motion[own], tick
-            parts = runs.x, runs.inputs, runs.memory, may_drift, tick - self.rest_tick[index]
+            parts: list[Any] = [runs.x, runs.inputs, runs.memory, may_drift, tick - self.rest_tick[index]]
             found, fragile = equilibria.entered(*(part.take(own, -1) for part in parts))
             masks = np.zeros((3, len(motion)), bool)
             masks[:, own] = found.inside, found.proven, fragile
