@@ -1,10 +1,10 @@
 """A nonlinear plant's largest EFR in C: its tables, and the runs of its safest input, as `kernels.run` makes them."""
 
-import casadi as ca
 import numpy as np
 
 from feasym._export.printers import graph, grid_look_up, table
 from feasym.solvers.core.model import lowered
+from feasym.solvers.viability.game import step_and_rows
 from feasym.solvers.viability.grid_set import GridSet
 from feasym.symbolic.errors import ModelError
 
@@ -25,13 +25,8 @@ def safest_runs(safe_set: GridSet) -> str:
     if safe_set.step is not None:
         raise ModelError("[time] step: this set has no core, so its C code must run the plant; add a sampling time.")
     model, game = lowered(safe_set.problem), safe_set.overstated
-    x, u, w = model.x, model.u, model.w
-    step = model.function(model.next_state, model.h / ca.DM(model.limit_scales) if model.limits else ca.SX(-1.0))
-    after, now = step(x, u, w, model.values, 0.0)
-    after = model.wrap(after)
-    then = step(after, u, w, model.values, 0.0)[1]
-    rows = [(then if alone else now)[i] for i, alone in enumerate(model.on_state.tolist() or [True])]
-    sizes = {"STATES": x.numel(), "INPUTS": u.numel(), "ROWS": len(rows), "TRIED": len(game.inputs)}
+    x, u, w, advance = model.x, model.u, model.w, step_and_rows(model, None)
+    sizes = {"STATES": x.numel(), "INPUTS": u.numel(), "ROWS": game.rows, "TRIED": len(game.inputs)}
     sizes |= {"DISTURBANCES": w.numel(), "SAMPLES": len(game.disturbances), "MAX_STEPS": safe_set.max_steps}
     sizes |= {"ROUNDS": safe_set.rounds, "HAS_CORE": int(safe_set.has_core)}
     matters = np.array([len(axis) > 1 for axis in safe_set.pessimistic.axes])
@@ -41,7 +36,7 @@ enum {{ {", ".join(f"{name} = {size}" for name, size in sizes.items())} }};
 static const double level_floor = {float(safe_set.floor)!r}, core_level = {level!r};
 {table("tried", game.inputs)}{table("spacing", game.spacing)}{table("searched", game.bounds)}\
 {table("overstated", game.disturbances)}{table("matters", matters, "int")}
-{graph("advance", ca.cse(ca.vertcat(after, *rows)), x=x, u=u, w=w)}{_RUNS}"""
+{graph("advance", advance, x=x, u=u, w=w)}{_RUNS}"""
 
 
 _RUNS = """

@@ -14,6 +14,7 @@ import numpy as np
 from feasym.solvers.core.arrays import Floats, Ints, Mask
 from feasym.solvers.core.model import Kernel, Model
 from feasym.solvers.core.substeps import ACCURACY
+from feasym.solvers.core.tolerance import TOLERANCE
 from feasym.solvers.loop.clearance import Clearance
 
 _PARTS = 16  # of a step; within each, the path is taken as straight
@@ -63,7 +64,7 @@ class Between:
         near = excess[self._bulging].max(0, initial=-np.inf) + _REACH * motion > ACCURACY
         if not self.flat.all():
             room = motion / 2 * model.scales.state[:, None]
-            near |= ~(self._highest(x, after, w, t, room) <= ACCURACY).all(0)
+            near |= ~(self._highest(x, after, w, t, room) <= TOLERANCE).all(0)
         steps = np.flatnonzero(near)
         x, u, after, w = (part.take(steps, 1) if part.ndim == 2 else part for part in (x, u, after, w))
         t = t[steps] if np.ndim(t) else t
@@ -78,21 +79,66 @@ class Between:
             depth[~through] = -np.inf
         worst = np.where(through, np.inf, depth).argmax(0)
         deepest = depth[worst, np.arange(len(steps))]
-        broken, limit = (deepest > ACCURACY) & (values[0] <= ACCURACY).all(0), self.rows[worst]
+        broken, limit = ((deepest > ACCURACY) | through.any(0)) & (values[0] <= TOLERANCE).all(0), self.rows[worst]
         parts = steps, limit, deepest * model.limit_scales[limit], through.any(0)
         return Breaches(*(np.asarray(part)[broken] for part in parts))
 
     @cached_property
     def may_cross(self) -> ca.SX:
-        """The graph of how many curved rows have gradients at the two samples that are opposed, or that vanish."""
-        model, count = self.model, ca.SX(0.0)
-        gradients = model.function(self._gradient_graph)
-        before, after = (
-            gradients(x, model.u, model.w, model.p, model.t) for x in (model.x, model.wrap(model.next_state))
-        )
-        for a, b in ((before[:, row], after[:, row]) for row in np.flatnonzero(~self.flat).tolist()):
-            count += ca.logic_not(ca.dot(a, b) > _OPPOSED * ca.norm_2(a) * ca.norm_2(b))
-        return count
+        """The graph of how many rows a step may go through."""
+        return ca.sum1(ca.vertcat(*(ca.logic_or(self._opposed(row), self._seams(row)[0]) for row in self._curved), 0))
+
+    def crossings(self, after: ca.SX) -> ca.SX:
+        """The scaled limits `after` a step; or more, where the step's chord goes through one.
+
+        Tangents bound a row that keeps runs out of a convex region. One cut at its likely top makes that bound tight.
+        """
+        for row in self._curved:
+            (first, rise), (last, fall) = self._on_chord(row, 0.0), self._on_chord(row, 1.0)
+            top, slope = self._on_chord(row, share := rise / (rise - fall))
+            end, value, other = (ca.if_else(slope > 0, *pair) for pair in ((1.0, 0.0), (last, first), (fall, rise)))
+            peak = top + slope * (value - top + other * (share - end)) / (slope - other)
+            over = ca.logic_and(self._opposed(row), ca.logic_and(rise > 0, fall < 0))
+            (turns, seam), index = self._seams(row), int(self.rows[row])
+            worst = ca.fmax(ca.if_else(over, peak, -np.inf), ca.if_else(turns, seam, -np.inf))
+            after[index] = ca.if_else(worst > after[index], worst, after[index])
+        return after
+
+    @cached_property
+    def _curved(self) -> list[int]:
+        return np.flatnonzero(~self.flat).tolist()
+
+    def _at(self, graph: ca.SX, state: ca.SX) -> ca.SX:
+        return ca.substitute(graph, self.model.x, state)
+
+    def _on_chord(self, row: int, share: Any) -> tuple[ca.SX, ca.SX]:
+        """A row and its derivative, that share of the way to the next state."""
+        model, chord = self.model, self.model.next_state - self.model.x
+        point = model.wrap(model.x + share * chord)
+        gradient = self._at(self._gradient_graph[:, row], point)
+        return self._at(self.scaled[row], point), ca.dot(gradient, chord / ca.DM(model.scales.state))
+
+    def _opposed(self, row: int) -> ca.SX:
+        """Whether its gradients at the two samples are opposed, or vanish."""
+        a = self._gradient_graph[:, row]
+        b = self._at(a, self.model.wrap(self.model.next_state))
+        return ca.logic_not(ca.dot(a, b) > _OPPOSED * ca.norm_2(a) * ca.norm_2(b))
+
+    def _seams(self, row: int) -> tuple[ca.SX, ca.SX]:
+        """Whether the step crosses the seam of an angle that the row reads, and the row's most on either side of it."""
+        model, after, turns, most = self.model, self.model.next_state, ca.SX(0.0), ca.SX(-np.inf)
+        for index in (index for index in model.periodic if ca.depends_on(self.scaled[row], model.x[index])):
+            (low, high), start, end = model.window[index].tolist(), model.x[index], after[index]
+            crosses, share = (
+                ca.logic_or(end < low, end >= high),
+                (ca.if_else(end < low, low, high) - start) / (end - start),
+            )
+            for side in (low, high):
+                point = model.wrap(model.x + share * (after - model.x))
+                point[index] = side
+                most = ca.fmax(most, ca.if_else(crosses, self._at(self.scaled[row], point), -np.inf))
+            turns = ca.logic_or(turns, crosses)
+        return turns, most
 
     def _path(self, x: Floats, u: Floats, w: Floats, t: Any, after: Floats) -> Floats:
         """(instant, state, step). Where the plain substeps do not lead to `after`, it is the chord."""
@@ -111,22 +157,22 @@ class Between:
 
     def _find_crossings(self, path: Floats, values: Floats, w: Floats, t: Any, depth: Floats, through: Mask) -> None:
         """Fill in `through` (row, step), and the `depth` of obstacles so thin that they lie between two instants."""
-        row, step = np.nonzero((depth > ACCURACY) & ~self.flat[:, None])
+        row, step = np.nonzero((depth > TOLERANCE) & ~self.flat[:, None])
         found = [(row, step, *_either_side(path[:, :, step], values[:, row, step]))]
 
         # Of the parts that may break a row, the likeliest is cut up again, until a point breaks it or no part can.
-        row, step = np.nonzero((depth <= ACCURACY) & ~self.flat[:, None])
+        row, step = np.nonzero((depth <= TOLERANCE) & ~self.flat[:, None])
         points = path[:, :, step]
         for _ in range(_ROUNDS):
             own, parts = np.arange(len(row)), np.tile(step, _PARTS)
             bounds = self._highest(np.hstack(list(points[:-1])), np.hstack(list(points[1:])), *_picked(w, t, parts))
             bounds = np.nan_to_num(bounds.reshape(len(bounds), _PARTS, len(row))[row, :, own], nan=np.inf)
-            if not len(own := np.flatnonzero(bounds.max(1) > ACCURACY)):
+            if not len(own := np.flatnonzero(bounds.max(1) > TOLERANCE)):
                 break
             row, step, best = row[own], step[own], bounds[own].argmax(1)
             points = np.linspace(points[best, :, own].T, points[best + 1, :, own].T, _PARTS + 1)
             values = self._along(points, w, t, step)[:, row, np.arange(len(row))]
-            hit = (values > ACCURACY).any(0)
+            hit = (values > TOLERANCE).any(0)
             depth[row[hit], step[hit]] = np.nanmax(values[:, hit], 0)
             found.append((row[hit], step[hit], *_either_side(points[:, :, hit], values[:, hit])))
             row, step, points = row[~hit], step[~hit], points[:, :, ~hit]
@@ -135,6 +181,12 @@ class Between:
             one, other = (self._directions(end, *_picked(w, t, step))[row, :, np.arange(len(row))] for end in ends)
             opposed = ~((one * other).sum(1) > _OPPOSED)  # with no gradient, nothing shows that it only grazed
             through[row[opposed], step[opposed]] = True
+        if self.model.periodic and len(row):  # a row that jumps at an angle's seam has its far face there
+            model, (w, t) = self.model, _picked(w, t, step)
+            onward = leaving + (model.wrapped(entry) - entry)
+            gaps = model.excess(onward, w=w, t=t) - model.excess(model.wrapped(leaving), w=w, t=t)
+            jumps = np.abs(gaps[self.rows[row], np.arange(len(row))]) > TOLERANCE
+            through[row[jumps], step[jumps]] = True
 
     def _along(self, points: Floats, w: Floats, t: Any, steps: Ints) -> Floats:
         """The rows (instant, row, step) at some points (instant, state, step)."""
@@ -195,7 +247,7 @@ class Between:
 
 def _either_side(points: Floats, values: Floats) -> tuple[Floats, Floats]:
     """The last point before those that break a row, and the first one after them."""
-    broken, own = values > ACCURACY, np.arange(points.shape[2])
+    broken, own = values > TOLERANCE, np.arange(points.shape[2])
     before, after = np.maximum(broken.argmax(0) - 1, 0), np.minimum(_PARTS + 1 - broken[::-1].argmax(0), _PARTS)
     return points[before, :, own].T, points[after, :, own].T
 

@@ -14,6 +14,7 @@ from feasym.solvers.core.goal import Goal
 from feasym.solvers.core.integration import TRUSTED, Integrator, Rate, checked_substeps
 from feasym.solvers.core.model import Kernel, Model
 from feasym.solvers.core.signals import Signals
+from feasym.solvers.core.substeps import ACCURACY
 from feasym.solvers.loop.between import Between, between_of
 from feasym.solvers.loop.surroundings import Disturbance
 from feasym.symbolic.algebra import substitute
@@ -101,6 +102,31 @@ class ClosedLoop:
             self._integrator.unrefined(states, inputs, w, 0.0),
         )
         return np.where(inaccurate, np.nan, 2 * np.abs(after - plain[:-1]))
+
+    def is_plain(self, states: Floats, inputs: Floats) -> Mask:
+        """Whether the step from each state needs no refinement."""
+        if self._integrator is None:
+            return np.ones(states.shape[1], bool)
+        return np.asarray(self._integrator.unrefined(states, inputs, np.asarray(self.disturbance), 0.0)[-1] <= TRUSTED)
+
+    def resolves_modes(self, states: Floats, inputs: Floats) -> Mask:
+        """Whether each mode at these states is either integrated well, or decays by more than RK4's error in it.
+
+        A step that is too long damps a fast swing, and near an equilibrium its error is too small to show that.
+        """
+        if (integrator := self._integrator) is None:
+            return np.ones(states.shape[1], bool)
+        jacobians = self._rate_jacobian(states, inputs, np.asarray(self.disturbance)).T.reshape(-1, *[len(states)] * 2)
+        z = np.linalg.eigvals(np.nan_to_num(jacobians, posinf=0.0, neginf=0.0)) * integrator.dt / integrator.count
+        with np.errstate(over="ignore", invalid="ignore"):
+            true, found = np.exp(z * integrator.count), np.polyval([1 / 24, 1 / 6, 1 / 2, 1, 1], z) ** integrator.count
+            return np.asarray((np.abs(found - true) <= np.maximum(1 - np.abs(true), TRUSTED * ACCURACY)).all(1))
+
+    @cached_property
+    def _rate_jacobian(self) -> Kernel:
+        model, rate = self.model, self.model.rate if self.held or self.law is None else self._feedback_rate
+        assert self._integrator is not None
+        return model.kernel(ca.vec(ca.jacobian(rate(model.t, model.x, model.dt / self._integrator.count), model.x)))
 
     @cached_property
     def law(self) -> ca.SX | None:

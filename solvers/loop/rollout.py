@@ -48,7 +48,7 @@ def follow(
         differ = ~twins.among(*LOST) | (np.abs(twins.step - np.tile(steps, 2)) > 1)
         ends.fate[doubted[differ.reshape(2, -1).any(0)]] = Fate.ROUND_OFF
     if loop.distance:
-        ends.fate[ends.among(Fate.PROVEN_SET, Fate.CHECKED_SET, Fate.LASTED, Fate.LASTING)] = Fate.NOT_REACHED
+        ends.fate[ends.among(Fate.PROVEN_SET, Fate.CHECKED_SET, Fate.LASTED)] = Fate.NOT_REACHED
     return ends
 
 

@@ -10,6 +10,7 @@ import sympy as sp
 
 from feasym.solvers.core.arrays import Floats, Ints, Mask
 from feasym.solvers.core.model import Model, lowered
+from feasym.solvers.loop.between import between_of
 from feasym.symbolic.algebra import nodes
 from feasym.symbolic.errors import ModelError
 
@@ -130,13 +131,20 @@ def input_samples(model: Model, counts: Ints) -> Floats:
 
 @lru_cache(maxsize=16)
 def compiled(model: Model, step: float | None) -> tuple[int, int]:
-    """The address of the map from [x, u, w] to the next state and some rows, and the number of those rows.
+    """The address of `step_and_rows` as a map from [x, u, w], and the number of its rows."""
+    from feasym.codegen.targets.native import point_function  # it imports Numba, which is slow
+
+    held, graph = sampled(model, step), step_and_rows(model, step)
+    function = ca.Function("step", [held.x, held.u, held.w], [graph])
+    return point_function(function).address, graph.numel() - held.x.numel()
+
+
+def step_and_rows(model: Model, step: float | None) -> ca.SX:
+    """The graph of the next state, and then of some rows.
 
     They are the constraints on the next state, and those with an input at the present one.
     With a `step` the plant is continuous, and a row is the most that it reaches within the step.
     """
-    from feasym.codegen.targets.native import point_function  # it imports Numba, which is slow
-
     held = sampled(model, step)
     x, u, w = held.x, held.u, held.w
     graph = held.function(held.next_state, held.h / ca.DM(model.limit_scales) if model.limits else ca.SX(-1.0))
@@ -144,6 +152,8 @@ def compiled(model: Model, step: float | None) -> tuple[int, int]:
     after = model.wrap(after)
     then = graph(after, u, w, held.values, 0.0)[1]
     if step is None:
+        if between := between_of(model, True):
+            then = model.function(between.crossings(then))(x, u, w, model.values, 0.0)
         rows = ca.vertcat(*((then if alone else now)[i] for i, alone in enumerate(model.on_state.tolist() or [True])))
     else:
         half = sampled(model, step / 2)
@@ -154,5 +164,4 @@ def compiled(model: Model, step: float | None) -> tuple[int, int]:
         bulge = ca.if_else(rising, (2 * middle - now - then) / 4, 0.0)
         rows = ca.fmax(middle + bulge, then) + 0 * (middle + then)  # fmax would drop a NaN
         rows = ca.vertcat(rows, *(now[i] for i in np.flatnonzero(~model.on_state).tolist()))
-    function = ca.Function("step", [x, u, w], [ca.cse(ca.densify(ca.vertcat(after, rows)))])
-    return point_function(function).address, rows.numel()
+    return ca.cse(ca.densify(ca.vertcat(after, rows)))

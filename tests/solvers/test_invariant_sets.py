@@ -155,3 +155,62 @@ def test_shuttles_that_no_input_can_part_have_no_largest_efr():
         {"a": ANGLE, "b": ANGLE}, dynamics, ["a**2 + b**2 >= 0.01"], {"u": (0, 1e-3)}, step=0.05, method="euler"
     )
     assert not fs.largest_efr(problem, grid=15).efr.any()
+
+
+@pytest.mark.parametrize("width", [3, 5, 10])
+def test_a_small_obstacle_is_not_hidden_in_the_level_set_of_an_mpc(width):
+    states, disk = dict.fromkeys("xv", (-width, width)), "(x - 0.25)**2 + (v + 0.2)**2 >= 0.05**2"
+    problem = posed(
+        states, {"x": "v", "v": "-sin(x) - 1.5*v + u"}, [disk], {"u": (-0.2, 0.2)}, "x**2 + v**2 + u**2", step=0.05
+    )
+    starts = np.column_stack([np.zeros(41), np.linspace(0.5, 1.5, 41)])
+    lost = fs.simulate(problem, fs.MPC(3), starts, 15, on_failure="stop").stopped_at >= 0
+    assert lost.any()
+    assert np.array_equal(fs.feasibility_map(problem, fs.MPC(3), points=starts).efr, ~lost)
+
+
+def test_a_function_that_fails_in_a_narrow_band_is_not_endless_through_it():
+    problem = fs.Problem(fs.Plant({"x": (-10, 10)}, {"u": (-5, 5)}, {"x": "x + 0.1*u"}, kind="discrete"))
+    region = fs.feasibility_map(problem, lambda x: np.where((x > 0.5) & (x < 0.56), np.nan, -0.3 * x), grid=41)
+    assert np.array_equal(region.efr, region.states[:, 0] <= 0.5)
+
+
+@pytest.mark.parametrize(
+    ("law", "label", "proven"),
+    [
+        ("-sqrt(d - 2)", Label.UNKNOWN, False),
+        (lambda x: np.where(x[:, 0] > 2, 0.0, np.nan), Label.UNKNOWN, False),
+        ("sin(d)", Label.ENDLESS, True),
+        (lambda x: np.sin(x[:, 0]), Label.ENDLESS, False),
+    ],
+)
+def test_a_filter_holds_only_a_controller_that_always_gives_an_input(law, label, proven):
+    problem = fs.load("braking")
+    region = fs.feasibility_map(problem, fs.safety_filter(problem, fs.largest_efr(problem), law), points=[[9, 5]])
+    assert (region.labels[0], region.proven[0]) == (label, proven)
+
+
+@pytest.mark.parametrize("spring", ["600*(x - 3)", "600*sin(x - 3)"])
+def test_a_growing_swing_that_a_long_step_would_damp_is_not_endless(spring):
+    problem = posed(PLANE, {"x": "v", "v": f"1 if x < 1.5 else 0.05*v - {spring}"}, ["x <= 3.4"], step=0.1)
+    assert fs.feasibility_map(problem, points=[[3.2, 0]]).lost_at[0] * 0.1 == pytest.approx(np.log(2) / 0.025, rel=0.1)
+
+
+def test_a_run_that_is_still_on_its_way_to_the_target_is_lasting():
+    problem = posed({"x": (0, 10)}, {"x": "u"}, ["x <= 10"], {"u": (-1, 1)}, step=0.1)
+    region = fs.feasibility_map(problem, "-0.1*x", points=[[1], [9]], target="x <= 0.5", max_steps=100)
+    assert region.labels.tolist() == [Label.ENDLESS, Label.LASTING]
+
+
+@pytest.mark.parametrize("wall", ["abs(x) >= 0.02", "x**2 >= 0.0004", "x**4 >= 0.02**4"])
+def test_the_largest_efr_does_not_jump_through_a_wall(wall):
+    dynamics = {"x": "1.2 - 1.5*sin(x/2) + u", "y": "-y"}
+    region = fs.largest_efr(
+        posed({"x": (-2, 2), "y": (-1, 1)}, dynamics, [wall], {"u": (-0.2, 0.2)}, step=0.2), grid=11
+    )
+    assert np.array_equal(region.efr, region.states[..., 0] > 0.02)
+
+
+def test_the_largest_efr_does_not_jump_through_a_sector_at_the_seam():
+    problem = posed({"a": ANGLE}, {"a": "2 + u"}, ["abs(a) <= 3.1"], {"u": (-1, 1)}, step=0.1)
+    assert not fs.largest_efr(problem, grid=11).efr.any()

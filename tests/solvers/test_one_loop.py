@@ -154,3 +154,18 @@ def test_the_map_of_a_tabulated_policy_can_be_certified():
     problem = fs.load("speed_limit")
     region = fs.feasibility_map(problem, fs.solve_constrained(problem, resolution=11, grid=3), grid=3)
     assert np.array_equal(fs.certify(problem, region, budget=1000).labels, region.labels)
+
+
+@pytest.mark.parametrize("sector", ["abs(a) <= 3.1", "a <= 3.1", "a >= -3.1", "a**2 <= 3.1**2", "abs(a) <= 3.1415"])
+def test_a_run_through_a_sector_at_the_seam_is_lost(sector):
+    plant = fs.Plant({"a": {"range": ("-pi", "pi"), "periodic": True}}, {"u": (-9, 9)}, {"a": "u"}, step=0.1)
+    region = fs.feasibility_map(fs.Problem(plant, constraints=[sector]), "3*sin(-2.5 - a)", points=[[2.5], [-2]])
+    assert region.labels.tolist() == [fs.Label.INITIAL, fs.Label.ENDLESS]
+
+
+@pytest.mark.parametrize(
+    ("width", "obstacle"), [(10, "(x - 1)**4 + y**4 >= 0.2**4"), (1000, "(x - 1)**2 + y**2 >= 0.09")]
+)
+def test_a_run_through_a_shallow_obstacle_is_lost(width, obstacle):
+    plant = fs.Plant(dict.fromkeys("xy", (-width, width)), {"u": (-10, 10)}, {"x": "u", "y": "0"}, step=0.1)
+    assert fs.feasibility_map(fs.Problem(plant, constraints=[obstacle]), 8, points=[[-0.3, 0]]).lost_at[0] == 2

@@ -57,8 +57,10 @@ class AffinePieces:
         staying = staying[np.argsort(keys[staying], kind="stable")]
         for group in np.split(staying, np.flatnonzero(np.diff(keys[staying])) + 1) if len(staying) else ():
             if (key := int(keys[group[0]])) not in self._pieces:
-                self._pieces[key] = self._built(key, runs.x[:, group[:1]])
+                self._pieces[key] = self._built(key, runs.x[:, group[:1]], runs.inputs[:, group[:1]])
             if (piece := self._pieces[key]) is not None:
+                if self.loop.law is not None:
+                    group = group[self.loop.is_plain(runs.x[:, group], runs.inputs[:, group])]
                 block = max(256, _ENTRIES // (1 + len(piece.flat.level)))
                 for start in range(0, len(group), block):
                     part = group[start : start + block]
@@ -84,7 +86,7 @@ class AffinePieces:
             runs.leapt[columns[leaps]] += steps[leaps].astype(np.int64)
         return endless
 
-    def _built(self, key: int, state: Floats) -> _Piece | None:
+    def _built(self, key: int, state: Floats, held: Floats) -> _Piece | None:
         model, scales, n = self.model, self.scales, len(state)
         unit = np.eye(n + 1)
         if self.loop.law is None:
@@ -104,7 +106,7 @@ class AffinePieces:
         else:
             above = self._switching(state)[:, 0] > 0
             graphs = branch(self._explicit, above.tolist())
-            if not all(map(is_affine, graphs)):
+            if not (all(map(is_affine, graphs)) and self.loop.resolves_modes(state, held)[0]):
                 return None
             outputs, switching = (model.affine(graph(model.x))[:, [*range(n), -1]] for graph in graphs)
             step, inputs = outputs[:n], outputs[n:]

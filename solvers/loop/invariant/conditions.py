@@ -53,13 +53,26 @@ class Conditions:
 
     @cached_property
     def rows_not_imposed(self) -> Clearance:
-        """Without those that hold after any step for which an MPC has a plan."""
-        virtual, needed = self.loop.controller.virtual, np.ones(self.rows.numel(), bool)
+        return self.clearance(~self._imposed)
+
+    @cached_property
+    def curved_imposed(self) -> "tuple[Clearance, Enclosure] | None":
+        """With bounds on their gradients in the states and inputs."""
+        curved = self._imposed & ~np.pad(self.model.flat, (0, self.rows.numel() - len(self.model.limits)))
+        if not curved.any():
+            return None
+        rows, varying = self.rows[np.flatnonzero(curved).tolist(), 0], self.model.x.numel() + self.model.u.numel()
+        return self.clearance(curved), enclosure(self.z, rows, varying)
+
+    @cached_property
+    def _imposed(self) -> Mask:
+        """The rows that hold after any step for which an MPC has a plan."""
+        virtual, found = self.loop.controller.virtual, np.zeros(self.rows.numel(), bool)
         if virtual is not None and self.loop.as_predicted:
             first = (row for row in virtual.rows if row.step == (not virtual.limits[row.limit].has_input))
             imposed = {virtual.limits[row.limit] for row in first if row.weight is None}
-            needed[: len(self.model.limits)] = [limit not in imposed for limit in self.model.limits]
-        return self.clearance(needed)
+            found[: len(self.model.limits)] = [limit in imposed for limit in self.model.limits]
+        return found
 
     @cached_property
     def predicted(self) -> tuple[Clearance, Mask] | None:

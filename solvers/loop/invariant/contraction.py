@@ -33,8 +33,8 @@ class Contraction:
 
     def holds(self, tubes: Tubes, inputs: Floats, memory: Memory, samples: Floats, steps: int) -> Mask:
         """`inputs` and `memory` are those of a run in each tube. Each row of `samples` must return within `steps`."""
-        good, bounds = self.is_clear(tubes, (inputs, inputs)), np.array([inputs, inputs])
-        sizes = np.ones(len(tubes))
+        good = self.is_clear(tubes, (inputs, inputs)) & self.loop.resolves_modes(self.model.wrapped(tubes.apex), inputs)
+        bounds, sizes = np.array([inputs, inputs]), np.ones(len(tubes))
         if len(own := np.flatnonzero(good)) and self.loop.law is not None:
             good[own], bounds[:, :, own] = self._by_intervals(tubes[own])
         elif len(own):
@@ -61,11 +61,26 @@ class Contraction:
         apex = conditions.ends((tubes.apex, tubes.apex), inputs)
         ellipsoids = [axes * model.scales.state[:, None] for axes in (tubes.axes, tubes.flat_axes)]
         clear &= (conditions.rows_not_imposed.highest(*apex, ellipsoids, cone) <= TOLERANCE).all(0)
+        if conditions.curved_imposed is not None and (own := np.flatnonzero(clear)).size:
+            touched = ~(conditions.curved_imposed[0].highest(*apex, ellipsoids, cone) <= TOLERANCE)[:, own]
+            if touched.any():
+                walls = self._are_walls(tubes[own], (inputs[0][:, own], inputs[1][:, own]))
+                clear[own] = (walls | ~touched).all(0)
         if cone is not None and conditions.predicted is not None:
             rows, reads = conditions.predicted
             slack = rows.highest(*apex, [_EXCURSION * axes for axes in ellipsoids], cone) <= 0
             clear &= (slack | ~(reads @ (signs != 0))).all(0)
         return clear
+
+    def _are_walls(self, tubes: Tubes, inputs: tuple[Floats, Floats]) -> Mask:
+        """(row, tube): whether a curved row rises one way all over a tube. An obstacle could hide between samples."""
+        assert self.conditions.curved_imposed is not None
+        scale = np.append(self.model.scales.state, self.model.scales.input)
+        gradients = (
+            self.conditions.curved_imposed[1].slopes(*self.conditions.ends(tubes.box(self.model), inputs)) * scale
+        )
+        with np.errstate(invalid="ignore", over="ignore"):
+            return np.asarray((gradients * gradients.mean(1, keepdims=True)).min(1).sum(2) > 0).T
 
     def _by_intervals(self, tubes: Tubes) -> tuple[Mask, Floats]:
         """The mean-value form: with z = level e, |z'| <= |z'(centre)| + |level J axes| + |level J flat_axes| <= 1.

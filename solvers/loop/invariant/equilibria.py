@@ -81,11 +81,11 @@ class Equilibria:
             ):
                 return None
             x = model.wrapped(tubes.apex)
-        directions = 2 * fixed_uniform(32 + 16 * n, n) - 1
+        directions = 2 * fixed_uniform((32 + 16 * n) * (1 if self.loop.controller.solves_each_state else 32), n) - 1
         samples = (
             directions
             / np.linalg.norm(directions, axis=1, keepdims=True)
-            * np.linspace(1, 0.1, len(directions))[:, None] ** 0.25
+            * np.linspace(1, 0.001, len(directions))[:, None] ** (1 / max(n, 2))
         )
 
         def holds(candidate: Tubes) -> bool:

@@ -15,11 +15,13 @@ from feasym.solvers.core.model import Model, lowered
 from feasym.solvers.core.polytope import Polytope
 from feasym.solvers.core.solutions import PlainData
 from feasym.solvers.feasibility.result import FeasibilityMap
+from feasym.solvers.loop.clearance import enclosure
 from feasym.solvers.loop.setup import Setup
 from feasym.solvers.viability.filter.barrier import Barrier
 from feasym.solvers.viability.filter.guard import Guard
 from feasym.solvers.viability.filter.program_guard import ProgramGuard
 from feasym.solvers.viability.filter.search_guard import SearchGuard
+from feasym.solvers.viability.game import window_samples
 from feasym.solvers.viability.polytope_set import PolytopeSet
 from feasym.solvers.viability.result import LargestEFR
 from feasym.symbolic.algebra import symbols_in
@@ -176,14 +178,22 @@ class _Filtering(Override):
 
     def keeps(self, states: Floats) -> Entered | None:
         """A polytope is invariant, so the filter holds any controller that always gives an input."""
-        safe_set = self.safety.safe_set
-        if not (
-            isinstance(safe_set, PolytopeSet)
-            and isinstance(self.inner, Policy)
-            and self.model.problem == self.safety.problem
-        ):
+        safe_set, proven = self.safety.safe_set, self.inner.graph is not None
+        if not (isinstance(safe_set, PolytopeSet) and self.model.problem == self.safety.problem and self._never_fails):
             return None
-        return Entered(safe_set.inner.excess(states) <= 0, True, lambda _: "the filter's invariant polytope")
+        return Entered(safe_set.inner.excess(states) <= 0, proven, lambda _: "the filter's invariant polytope")
+
+    @cached_property
+    def _never_fails(self) -> bool:
+        """By bounds on the controller's graph, or else at samples of the safe set."""
+        if not isinstance(self.inner, Policy):
+            return False
+        if (graph := self.inner.graph) is None:
+            states = window_samples(self.model)
+            states = states[:, self.safety.safe_set.margin(states) <= 0]
+            return bool(states.size and np.isfinite(self.inner.inputs(states)).all())
+        everywhere = np.full((self.model.x.numel(), 1), np.inf)
+        return not np.isnan(enclosure(self.model.x, graph(self.model.x)).plain(-everywhere, everywhere)).any()
 
     def act(self, states: Floats, memory: Memory) -> Action:
         action = self.inner.act(states, memory)
