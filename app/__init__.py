@@ -56,7 +56,7 @@ if TYPE_CHECKING:
     from feasym.symbolic.problem import Cost as Cost
     from feasym.symbolic.problem import Problem as Problem
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 _HOMES = {
     "Basis": "symbolic.basis",

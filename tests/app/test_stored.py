@@ -188,3 +188,12 @@ def test_a_model_file_with_every_table(tmp_path):
     assert (problem.bases.critic, len(problem.bases.actor), problem.cost.saturation) == (4, 3, "tanh")
     assert fs.load(fs.save(problem, tmp_path / "again.toml")) == problem
     assert fs.load(STORED / "format1-network.toml") == stored("consensus").problem
+
+
+def test_a_map_of_format_2_opens_whole():
+    """Below 1 the state halves. From 1.5 it creeps upwards, and is still short of its limit after 100 steps."""
+    region = fs.load_result(STORED / "format2-map-lasting.npz")
+    with np.load(STORED / "format2-map-lasting.npz") as arrays:
+        assert_holds(region, json.loads(str(arrays["meta"]))["result"], arrays)
+    assert region.labels.tolist() == [3, 3, 3, 5, 0]
+    assert (region.max_steps, region.by_trend) == (100, False)

@@ -175,7 +175,7 @@ class Closure:
         error = self.loop.refinement(centre, w.mean(0))
         J = np.where(self.matter[:, None] & self.matter, J, 0.0)
         with np.errstate(invalid="ignore", over="ignore"):
-            smooth = np.isfinite(J).all((1, 3)).T
+            smooth = np.asarray(np.isfinite(J).all((1, 3))).T
             J = np.where(smooth.T[:, None, :, None], J, 0.0)
             middle, radius = J.mean(1), (J[:, 1] - J[:, 0]) / 2 + 1e-14 * np.abs(J).max(1)
             E = np.einsum("rab,br->ar", np.abs(middle), E) + np.einsum("rab,br->ar", radius, np.abs(A).sum(2).T + E)
