@@ -2,7 +2,9 @@
 
 import hashlib
 import secrets
+from collections.abc import Iterable
 from contextlib import suppress
+from pathlib import Path
 
 from platformdirs import user_cache_path
 
@@ -11,6 +13,11 @@ _DIGEST = hashlib.sha256().digest_size
 
 def key_of(*parts: object) -> str:
     return hashlib.sha256("\0".join(map(str, parts)).encode()).hexdigest()
+
+
+def digest_of(sources: Iterable[Path]) -> str:
+    """Take it when the files are imported: an upgrade may change them under an open process."""
+    return key_of(*(path.read_bytes() for path in sorted(sources)))
 
 
 def read(key: str) -> bytes | None:

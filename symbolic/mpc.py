@@ -26,13 +26,15 @@ INVARIANT = ("invariant",)
 class MPC(MPCOptions):
     """Minimise the cost over `horizon` steps under constraints in virtual time, and apply the first input.
 
-    form: "pointwise" is h(x_i) <= 0, "barrier" is h(x_(i+1)) <= (1 - rate) h(x_i), and "soft" prices each
-        unit of violation at `weight`. Left out, it is the form that `rate` or `weight` belongs to.
+    form: "pointwise" is h(x_i) <= 0, "barrier" is h(x_(i+1)) <= (1 - rate) h(x_i), and "soft" adds
+        `weight` to the cost for each unit of violation. Left out, it is the form that `rate` or `weight` belongs to.
     steps: how many predicted steps are constrained; the horizon by default.
     rows: a barrier row at "each" step, or only the "last".
     constraints: what the MPC imposes in place of the problem's constraints.
     terminal: inequalities or equalities on the last predicted state, or "invariant" to have a set computed.
     between: how many evenly spaced instants inside each step are constrained too.
+    solver: CasADi's "ipopt", "fatrop" or "sqpmethod", in place of feasym's own.
+    iterations: the most that a solve may take to lower the cost. Its feasible plans then count, optimal or not.
     """
 
     def __post_init__(self) -> None:
@@ -46,7 +48,8 @@ class MPC(MPCOptions):
         self._convert("horizon", lambda value: _number(value, lambda n: whole_number(n, 1, MAX_HORIZON)))
         self._convert("between", lambda value: _number(value, lambda n: whole_number(n, 0, MAX_BETWEEN)))
         most = self.horizon if isinstance(self.horizon, int) else MAX_HORIZON
-        for key, check in (("steps", lambda n: whole_number(n, 1, most)), ("rate", _rate), ("weight", _weight)):
+        counts = ("steps", lambda n: whole_number(n, 1, most)), ("iterations", lambda n: whole_number(n, 1, 1_000_000))
+        for key, check in (*counts, ("rate", _rate), ("weight", _weight)):
             if getattr(self, key) is not None:
                 self._convert(key, lambda value, check=check: _number(value, check))
         for form, key, example in (("barrier", "rate", 0.1), ("soft", "weight", 1000)):

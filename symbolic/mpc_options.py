@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 # ruff: noqa: RUF009 (`_option` gives a field)
 
 FORMS = ("pointwise", "barrier", "soft")
+SOLVERS = ("ipopt", "fatrop", "sqpmethod")
 
 
 class Option(NamedTuple):
@@ -65,7 +66,7 @@ class MPCOptions:
         "What the MPC imposes in place of the constraints.",
         "What the MPC imposes in place of [constraints].",
     )
-    weight: Any = _option(None, "NUMBER", "The price of a unit of soft violation.")
+    weight: Any = _option(None, "NUMBER", "The penalty weight of a unit of soft violation.")
     terminal: Any = _option(
         (),
         "RELATION",
@@ -78,6 +79,8 @@ class MPCOptions:
         "Constrain this many instants inside each step too.",
         "How many instants inside each step are constrained too.",
     )
+    solver: Any = _option(None, SOLVERS, "Solve with one of CasADi's solvers, in place of feasym's own.")
+    iterations: Any = _option(None, "N", "The most iterations of a solve. A feasible plan then counts, optimal or not.")
 
 
 OPTIONS: dict[str, Option] = {each.name: each.metadata["option"] for each in fields(MPCOptions)}

@@ -47,7 +47,8 @@ _NETWORK = ("_plot.networks:draw", "_storage.tables:network_columns")
 KINDS = {
     "FeasibilityMap": _map("solvers.feasibility.result:FeasibilityMap"),
     "Trajectory": Kind("solvers.loop.trajectory:Trajectory",
-        "problem t x u cost stopped_at violated_at clipped reason between_at between_constraint between_depth",
+        "problem t x u cost stopped_at violated_at clipped reason between_at between_constraint between_depth "
+        "unconverged",
         "_plot.runs:draw", "_storage.tables:trajectory_columns"),
     "Setup": Kind("solvers.loop.setup:Setup",
         "problem controller fallback true_problem=true disturbance goal step max_steps"),

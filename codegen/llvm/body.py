@@ -1,5 +1,7 @@
 """A program as IR: `@body(in, out, used)` on arrays that hold one vector of lanes an entry."""
 
+import re
+from collections.abc import Sequence
 from itertools import accumulate
 
 import casadi as ca
@@ -20,12 +22,14 @@ class Body:
     With one lane they lie on the stack. With more, the caller provides them after the outputs.
     """
 
+    _arrays: tuple[str, ...] = ("in", "out", "spare")
+
     def __init__(self, program: Program, lanes: Lanes) -> None:
         self._program, self._lanes, self._type = program, lanes, lanes.words["T"]
         self._offsets = [0, *accumulate(program.sizes)]
         self._destinations = program.destinations()
         self._waves = {(i.code, i.operands): p for p, i in enumerate(program.instructions) if i.code in _HALVES}
-        self._last = program.last_uses()
+        self._last = self._last_uses()
         self._slots: dict[int, int] = {}
         self._free: list[int] = []
         self._library: dict[str, int] = {}
@@ -44,8 +48,22 @@ class Body:
         else:
             head = ["define void @body(ptr %in, ptr %out, i64 %used) {"]
             head.append(f"%spare = getelementptr {self._type}, ptr %out, i64 {len(self._program.results)}")
-        calls = (f"call void @part{start}(ptr %in, ptr %out, ptr %spare, i64 %used)" for start in starts)
-        return [*head, *calls, "ret void", "}"]
+        return [*head, *self._calls(starts)]
+
+    def _calls(self, starts: range) -> list[str]:
+        arrays = "".join(f"ptr %{array}, " for array in self._arrays)
+        return [*(f"call void @part{start}({arrays}i64 %used)" for start in starts), "ret void", "}"]
+
+    def _last_uses(self) -> list[int]:
+        return self._program.last_uses()
+
+    def _input(self, argument: int, entry: int) -> tuple[str, int]:
+        return "in", self._offsets[argument] + entry
+
+    def _put(self, place: int) -> None:
+        """Store the results that are due after an instruction."""
+        for entry in self._destinations.get(place, ()):
+            self._store(self._value(place), "out", entry)
 
     def _declarations(self) -> list[str]:
         lines = [line for name, count in self._library.items() for line in definition(name, count, self._lanes)]
@@ -57,14 +75,12 @@ class Body:
 
     def _part(self, start: int, end: int) -> None:
         self._known = set()
-        self._lines.append(
-            f"define internal void @part{start}(ptr noalias %in, ptr noalias %out, ptr noalias %spare, i64 %used) {{"
-        )
+        arrays = "".join(f"ptr noalias %{array}, " for array in self._arrays)
+        self._lines.append(f"define internal void @part{start}({arrays}i64 %used) {{")
         for place in range(start, end):
             if self._program.instructions[place].operands and place not in self._known and place not in self._slots:
                 self._compute(place, end)
-            for entry in self._destinations.get(place, ()):
-                self._store(self._value(place), "out", entry)
+            self._put(place)
         self._lines += ["ret void", "}"]
         for place in [place for place in self._slots if self._last[place] < end]:
             self._free.append(self._slots.pop(place))
@@ -100,7 +116,7 @@ class Body:
             return self._lanes.real(value)
         if place not in self._known:
             self._known.add(place)
-            at = ("in", self._offsets[value[0]] + value[1]) if code == INPUT else ("spare", self._slots[place])
+            at = self._input(*value) if code == INPUT else ("spare", self._slots[place])
             self._lines.append(f"%v{place} = load {self._type}, ptr {self._pointer(*at)}")
         return f"%v{place}"
 
@@ -111,3 +127,39 @@ class Body:
         name = f"%p{len(self._lines)}"
         self._lines.append(f"{name} = getelementptr {self._type}, ptr %{array}, i64 {index}")
         return name
+
+
+class RecordBody(Body):
+    """`@body` takes a pointer for each argument, and stores each result at its `target` (argument, entry).
+
+    Entries lie `stride` vectors apart. Products and sums may be fused, in the same way at every width.
+    """
+
+    def __init__(self, program: Program, lanes: Lanes, stride: int, targets: Sequence[tuple[int, int]]) -> None:
+        self._stride, self._targets = stride, targets
+        self._arrays = (*(f"record{index}" for index in range(len(program.sizes))), "spare")
+        read = {value for code, _, value in program.instructions if code == INPUT}
+        self._late = {entry: program.results[entry] for entry, target in enumerate(targets) if target in read}
+        super().__init__(program, lanes)
+        self.source = re.sub(r"(?m)^(%v\d+ = f(?:add|sub|mul))", r"\1 contract", self.source)
+
+    def _entry(self, starts: range) -> list[str]:
+        head = f"define void @body({', '.join(f'ptr %{array}' for array in self._arrays[:-1])}) {{"
+        stack = [f"%spare = alloca {self._type}, i64 {self.spare}", f"%used = add i64 0, {self._lanes.width}"]
+        return [head, *stack, *self._calls(starts)]
+
+    def _last_uses(self) -> list[int]:
+        last = super()._last_uses()
+        for place in self._late.values():
+            last[place] = len(last) - 1
+        return last
+
+    def _input(self, argument: int, entry: int) -> tuple[str, int]:
+        return self._arrays[argument], entry * self._stride
+
+    def _put(self, place: int) -> None:
+        """A field that is also read is stored last of all."""
+        due = {entry: place for entry in self._destinations.get(place, ()) if entry not in self._late}
+        due |= self._late if place == len(self._last) - 1 else {}
+        for entry, value in [(entry, self._value(source)) for entry, source in due.items()]:
+            self._store(value, *self._input(*self._targets[entry]))

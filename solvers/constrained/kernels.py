@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from feasym.codegen.jit import call, inner, kernel
+from feasym.codegen.jit import call, kernel
 from feasym.solvers.core.arrays import Floats, Ints
 from feasym.solvers.core.interpolation import Mesh, find_corners
 from feasym.solvers.core.tolerance import TOLERANCE
@@ -55,7 +55,7 @@ class LawWork(NamedTuple):
         return cls(point, out, sensed, held, slopes, *cell)
 
 
-@inner
+@kernel
 def _cell(mesh: Mesh, x: Floats, corners: Ints, weights: Floats) -> int:
     """The corners around x; none if it is not finite."""
     for axis in range(len(mesh.counts)):
@@ -64,7 +64,7 @@ def _cell(mesh: Mesh, x: Floats, corners: Ints, weights: Floats) -> int:
     return find_corners(mesh, x, corners, weights)[0]
 
 
-@inner
+@kernel
 def _look_up(mesh: Mesh, table: Floats, x: Floats, corners: Ints, weights: Floats) -> float:
     size = _cell(mesh, x, corners, weights)
     total = 0.0 if size else math.inf
@@ -73,7 +73,7 @@ def _look_up(mesh: Mesh, table: Floats, x: Floats, corners: Ints, weights: Float
     return total
 
 
-@inner
+@kernel
 def _guard(machine: Machine, work: LawWork, projections: int) -> float:
     """Move the input in `work.point` until the guard's rows hold, by Newton steps on the row that is farthest off.
 

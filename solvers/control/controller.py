@@ -30,12 +30,16 @@ class Status(IntEnum):
 
 @dataclass(frozen=True)
 class Action:
-    """`clipped` marks the inputs that were cut to their bounds."""
+    """`clipped` marks the inputs that were cut to their bounds.
+
+    `unconverged` marks those of a plan that is feasible and not shown to be optimal.
+    """
 
     inputs: Floats
     status: Ints
     memory: Memory
     clipped: Mask | bool = False
+    unconverged: Mask | bool = False
 
 
 @dataclass(frozen=True)
@@ -102,6 +106,11 @@ class Controller(ABC):
         """Whether a state costs far more than a call does, so that small batches are as quick as large ones."""
         return False
 
+    @property
+    def limits_iterations(self) -> bool:
+        """Whether the user has asked for a solver that stops early, so that an unconverged plan is what it does."""
+        return False
+
     def first_status(self, states: Floats) -> Ints:
         """The status from a cold start."""
         return self.act(states, self.start(states.shape[1])).status
@@ -109,6 +118,10 @@ class Controller(ABC):
     def plan(self, state: Floats, memory: Memory) -> Floats | None:
         """The inputs (step, input) that `act` planned at this state, given the memory that it returned."""
         return None
+
+    def iterations(self, memory: Memory) -> Ints:
+        """How many the last solve of each run took."""
+        return np.zeros(memory.shape[1], int)
 
     def obstacle(self, state: Floats) -> Obstacle | None:
         """The first row, in the order of time, that no plan meets along with the rows before it."""
@@ -172,8 +185,15 @@ class Wrapper(Controller):
     def solves_each_state(self) -> bool:
         return self.inner.solves_each_state
 
+    @property
+    def limits_iterations(self) -> bool:
+        return self.inner.limits_iterations
+
     def plan(self, state: Floats, memory: Memory) -> Floats | None:
         return self.inner.plan(state, self.inner_memory(memory))
+
+    def iterations(self, memory: Memory) -> Ints:
+        return self.inner.iterations(self.inner_memory(memory))
 
     def obstacle(self, state: Floats) -> Obstacle | None:
         return self.inner.obstacle(state)

@@ -52,4 +52,4 @@ class WithFallback(Wrapper):
             other = self.second.act(states[:, failed], memory[self.split : -1, failed].astype(self.kinds[1]))
             inputs[:, failed], status[failed] = other.inputs, other.status
             spare[:, failed], clipped[failed] = other.memory, other.clipped
-        return Action(inputs, status, np.vstack([action.memory, spare, action.status]), clipped)
+        return Action(inputs, status, np.vstack([action.memory, spare, action.status]), clipped, action.unconverged)

@@ -1,7 +1,7 @@
 """A problem lowered once: the step map, cost and constraints that every solver shares."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property, lru_cache
 from importlib import import_module
 from typing import Any
@@ -64,6 +64,10 @@ class Model:
         if key not in self._lowered:
             self._lowered[key] = lower(map(self.plant.expand, key), self._bindings)
         return ca.SX(self._lowered[key])
+
+    def lower_with(self, expressions: Iterable[sp.Basic], more: Mapping[sp.Symbol, ca.SX]) -> ca.SX:
+        """Expressions that hold `more` symbols than the plant's."""
+        return lower(map(self.plant.expand, expressions), self._bindings | dict(more))
 
     def lower_limits(self, limits: Iterable[Limit]) -> ca.SX:
         """Each limit's h, at its own instant within the step."""
@@ -204,11 +208,11 @@ class Model:
             (jacobian,) = self.at(self.window[:, 0], self.idle, ca.jacobian(self.f, self.x))
             hold = ca.sparsify(ca.DM(hold_matrix(jacobian, share * self.dt)))
             return state + ca.mtimes(hold, self.rate(self.t, state, 0.0))
-        count, span = math.ceil(share * substeps - 1e-9), self._substep_time * round(share * substeps, 14)
+        count, span = math.ceil(share * substeps - 1e-9), self.substep_time * round(share * substeps, 14)
         return advance(method, count, lambda t, x: self.rate(t, x, span / count), self.t, state, span)
 
     @cached_property
-    def _substep_time(self) -> ca.SX:
+    def substep_time(self) -> ca.SX:
         step = self.dt if self.plant.step is None else self.lower([self.plant.step])
         return step / self.sampling[1]
 
@@ -217,7 +221,7 @@ class Model:
         """The step map. Controllers predict with it, and maps and simulations run it."""
         state, once = self.substep, self.function(self.substep)
         for index in range(1, self.sampling[1]):
-            state = once(state, self.u, self.w, self.p, self.t + index * self._substep_time)
+            state = once(state, self.u, self.w, self.p, self.t + index * self.substep_time)
         return state
 
     @cached_property

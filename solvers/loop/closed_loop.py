@@ -1,6 +1,6 @@
 """A controller on the true plant, and its one step."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -71,7 +71,7 @@ class ClosedLoop:
         beyond = (action.inputs < low) | (action.inputs > high)
         if not beyond.any():
             return action
-        return Action(np.clip(action.inputs, low, high), action.status, action.memory, beyond.any(0) | action.clipped)
+        return replace(action, inputs=np.clip(action.inputs, low, high), clipped=beyond.any(0) | action.clipped)
 
     def disturbances(self, states: Floats, time: float) -> Floats:
         """With any signals after them, as kernels take them. Constant ones have no axis for the runs."""

@@ -18,6 +18,11 @@ def why_stopped(loop: ClosedLoop, state: Floats, fate: Fate, time: float) -> str
             "no number of substeps integrates the next step accurately: here the plant is too stiff, escapes, or "
             "chatters on a jump. Write a relay or friction with sign, or state a step and a method in [time]"
         )
+    if fate == Fate.UNCONVERGED:
+        return (
+            "the MPC has a feasible plan that no start made optimal. A jump or a kink in the model may be the cause; "
+            "to map the controller with such plans, give it a limit on iterations"
+        )
     if fate != Fate.NOT_FINITE or plant.dt is None or plant.kind == "caputo":
         return why_no_input(loop.controller, state, Status(fate))
     action = loop.act(x, loop.controller.start(1))

@@ -87,6 +87,7 @@ def _judge(runs: OpenRuns, steps: Steps, repeats: Mask) -> None:
     loop, ends, (length, count) = steps.loop, runs.ends, steps.status.shape
     events: list[tuple[Mask, Fate | Ints, int]] = [
         (steps.status != 0, steps.status, 0),
+        (steps.unconverged & (not loop.controller.limits_iterations), Fate.UNCONVERGED, 0),
         (steps.with_inputs > TOLERANCE, Fate.VIOLATED, 0),
         (steps.inaccurate, Fate.INACCURATE, 0),
         (steps.on_states > TOLERANCE, Fate.VIOLATED, 1),

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from feasym.solvers.control.controller import Memory, Status
-from feasym.solvers.core.arrays import Floats, as_state, describe
+from feasym.solvers.core.arrays import Floats, Mask, as_state, describe
 from feasym.solvers.core.memories import completed
 from feasym.solvers.core.model import Model
 from feasym.solvers.core.signals import checked_signals
@@ -30,6 +30,7 @@ class RunningController(Configured):
 
     _memory: Memory
     _solved_at: Floats | None
+    _unconverged: Mask | bool
 
     def __init__(self, setup: Setup) -> None:
         self._built, self._changes = setup, dict[str, float]()
@@ -45,6 +46,16 @@ class RunningController(Configured):
     def plan(self) -> Floats | None:
         """The inputs (step, input) that the last call planned, if it planned any."""
         return None if self._solved_at is None else self._loop.controller.plan(self._solved_at, self._memory)
+
+    @property
+    def converged(self) -> bool:
+        """Whether the last call's plan met the optimality conditions. If it gave an input all the same, it is feasible."""
+        return self._solved_at is not None and not self._unconverged
+
+    @property
+    def iterations(self) -> int:
+        """How many the last call took to lower the cost. A linear MPC's exact solve counts none."""
+        return int(self._loop.controller.iterations(self._memory)[0])
 
     def reset(self) -> None:
         """Forget the last plan and the last input, so that the next call starts cold, as each run of a map does."""
@@ -66,7 +77,7 @@ class RunningController(Configured):
             reason = why_no_input(self._loop.controller, x[:, 0], Status(action.status[0]))
             raise SolverError(f"At {describe(problem.plant.x, x[:, 0])}, {reason}.", Status(action.status[0]))
         inputs = np.minimum(np.maximum(action.inputs[:, 0], self._bounds[:, 0]), self._bounds[:, 1])
-        self._memory, self._solved_at = action.memory, x[:, 0]
+        self._memory, self._solved_at, self._unconverged = action.memory, x[:, 0], action.unconverged
         self._last = {index: inputs[held] for index, held in problem.plant.held.items()}
         return inputs.reshape((1,) * (np.ndim(state) - 1) + (-1,))
 
@@ -100,7 +111,7 @@ class RunningController(Configured):
 
     def __getstate__(self) -> tuple[Any, ...]:
         """A copy has its own solver, and goes on from the same plan."""
-        solved = self._last, self._memory.copy(), self._solved_at
+        solved = self._last, self._memory.copy(), self._solved_at, self._unconverged
         return self._built, self._changes, self._loop.signals is not None, solved
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
@@ -109,7 +120,7 @@ class RunningController(Configured):
         self._close({} if varying else None)
         if changes:
             self.set(**changes)
-        self._last, self._memory, self._solved_at = solved
+        self._last, self._memory, self._solved_at, self._unconverged = solved
         if self._loop.controller.memoryless:  # its memory points into the original's own tables
             self._memory = self._loop.controller.start(1)
 
@@ -123,7 +134,7 @@ class RunningController(Configured):
 
     def _forget_plan(self) -> None:
         self._memory = self._loop.controller.start(1)
-        self._solved_at = None
+        self._solved_at, self._unconverged = None, False
 
 
 def _built_in(model: Model, mpc: MPC) -> set[Any]:

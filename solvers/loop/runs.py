@@ -28,6 +28,7 @@ class Fate(IntEnum):
     REACHED = 13
     LASTED = 14  # for the goal's whole duration
     NOT_REACHED = 15
+    UNCONVERGED = 16  # the solver has a feasible plan, and could not make it optimal
 
 
 LOST = (Fate.PROVEN_INFEASIBLE, Fate.INFEASIBLE, Fate.VIOLATED, Fate.CROSSED)

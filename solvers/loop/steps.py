@@ -26,7 +26,7 @@ class Steps:
 
     w: the disturbances and signals; just (variable,) if they are constant.
     after: each next state before it is wrapped. memories: the controller's, after each step.
-    status: the controller's. inaccurate: no integration of the step can be believed.
+    status, unconverged: the controller's. inaccurate: no integration of the step can be believed.
     integral: the cost of each step, where that is an integral.
     """
 
@@ -40,6 +40,7 @@ class Steps:
     status: Ints
     clipped: Mask
     inaccurate: Mask
+    unconverged: Mask
     integral: Floats | None = None
 
     @cached_property
@@ -121,7 +122,7 @@ def take_steps(loop: ClosedLoop, x: Floats, memory: Memory, first: int, most: in
     model, count, dt = loop.model, x.shape[1], loop.model.dt
     most = max(1, min(most, _STEPS_A_BLOCK // count))
     states, (inputs, acting, ahead, memories) = [x], (list[Floats]() for _ in range(4))
-    status, flags = np.zeros((most, count), np.int8), np.zeros((2, most, count), bool)
+    status, flags = np.zeros((most, count), np.int8), np.zeros((3, most, count), bool)
     for k in range(most):
         w = loop.disturbances(x, t := (first + k) * dt)
         loop.look_ahead(t)
@@ -132,8 +133,7 @@ def take_steps(loop: ClosedLoop, x: Floats, memory: Memory, first: int, most: in
             (states, inputs, acting, ahead, memories), (x, action.inputs, w, after, memory), strict=True
         ):
             kept.append(value)
-        if action.clipped is not False:
-            flags[0, k] = action.clipped
+        flags[0, k], flags[2, k] = action.clipped, action.unconverged
         if action.status.any() or np.any(inaccurate) or not np.isfinite(after).all():
             status[k], flags[1, k] = action.status, inaccurate
             break

@@ -30,6 +30,7 @@ class Trajectory:
     reason: why the first stopped run stopped.
     between_at: the first step inside which a constraint is broken, though at neither end; else -1.
     between_constraint, between_depth: the constraint that is broken most in that way, and by how much.
+    unconverged: at how many steps an MPC applied a plan that is feasible and not shown to be optimal.
     """
 
     problem: Problem
@@ -44,9 +45,11 @@ class Trajectory:
     between_at: Any = field(default=-1, kw_only=True)
     between_constraint: Any = field(default="", kw_only=True)
     between_depth: Any = field(default=0.0, kw_only=True)
+    unconverged: Any = field(default=0, kw_only=True)
 
     def __repr__(self) -> str:
         ending = f", {self.reason}" if self.reason else ""
+        ending += f", {count} plans not optimal" if (count := np.sum(self.unconverged)) else ""
         return f"Trajectory({self.problem.name!r}, x of shape {self.x.shape}, to t = {self.t[-1]:g}{ending})"
 
 
@@ -65,6 +68,7 @@ class Record:
     between_at: Ints
     between_limit: Ints
     between_depth: Floats
+    unconverged: Ints
 
     @classmethod
     def blank(cls, model: Model, starts: Floats, steps: int, dt: float, held: bool = True) -> "Record":
@@ -75,7 +79,7 @@ class Record:
         x[:, 0] = model.wrapped(starts).T
         (stopped, violated, between, limit), (cost, depth) = np.full((4, count), -1), np.zeros((2, count))
         clipped, status, times = np.zeros(count, bool), np.zeros(count, int), dt * np.arange(steps + 1.0)
-        return cls(times, x, u, cost, stopped, violated, clipped, status, between, limit, depth)
+        return cls(times, x, u, cost, stopped, violated, clipped, status, between, limit, depth, status.copy())
 
     def at_each_step(self, kernel: Kernel) -> Floats:
         """A function of the state and the held input, as (run, step)."""
@@ -117,6 +121,7 @@ def fill(record: Record, loop: ClosedLoop, take: Callable[[ClosedLoop, Floats, M
         record.u[alive, tick : tick + length] = np.where(taken, steps.u, np.nan).T
         record.cost[alive] += np.where(taken, steps.costs, 0.0).sum(0)
         record.clipped[alive] |= (taken & steps.clipped).any(0)
+        record.unconverged[alive] += (taken & steps.unconverged).sum(0)
         record.stopped_at[alive[~going]], record.status[alive[~going]] = (
             tick + stop[~going],
             steps.stops[stop[~going], ~going],

@@ -28,6 +28,7 @@ ATTRIBUTES = {
     ("GridSet", "patience"): "max_steps",
     ("GoalGrid", "hopeful"): "optimistic",
     ("ConstrainedLaw", "arrival"): None,
+    ("Setup", "true_problem"): "true",
 }
 
 

@@ -202,7 +202,7 @@ class _Filtering(Override):
         inputs[:, solved], found = self.safety.correct(states[:, solved], inputs[:, solved])
         if self.safety.outside == "raise":
             status[solved[~found]] = Status.INFEASIBLE
-        return Action(inputs, status, action.memory, action.clipped)
+        return replace(action, inputs=inputs, status=status)
 
 
 def safety_filter(

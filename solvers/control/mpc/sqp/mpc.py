@@ -1,117 +1,131 @@
-"""The nonlinear MPC as a controller on batches."""
+"""The MPC of the Riccati solver, as a controller on batches."""
 
 import bisect
 from collections.abc import Callable
-from pathlib import Path
+from functools import cached_property, lru_cache
 
 import numpy as np
 
-from feasym.codegen.standalone import Standalone
-from feasym.solvers.control import controller
 from feasym.solvers.control.controller import Action, Controller, Memory, Obstacle, Status
-from feasym.solvers.control.mpc.sqp.program import LIMITS, Program, compile_program
-from feasym.solvers.control.mpc.sqp.space import FREE, qp_space, workspace
-from feasym.solvers.core import tolerance
+from feasym.solvers.control.mpc.ocp import OCP
+from feasym.solvers.control.mpc.sqp import fields as f
+from feasym.solvers.control.mpc.sqp.workspace import Code, Workspace
 from feasym.solvers.core.arrays import Floats, Ints
 from feasym.solvers.core.model import Model
 from feasym.solvers.core.tolerance import TOLERANCE
 from feasym.symbolic.mpc import MPC
 from feasym.symbolic.rows import VirtualRows, virtual_rows
 
-_STATES_A_CALL = 256  # compiled code does not see Ctrl-C
-_SOLVE_BATCH = Standalone(
-    "feasym.solvers.control.mpc.sqp.sqp:solve_batch",
-    [*Path(__file__).parent.glob("*.py"), Path(controller.__file__), Path(tolerance.__file__)],
-)
+_STAGES_A_CALL = 20_000  # compiled code does not see Ctrl-C
+_FEW = 2  # runs, which are quicker one after the other than in lanes
+_NO_LIMIT = 2**62
+
+
+@lru_cache(maxsize=8)
+def _code(model: Model, virtual: VirtualRows) -> Code:
+    return Code(OCP(model, virtual))
 
 
 class NonlinearMPC(Controller):
-    """Its memory is each run's last scaled plan, and whether it has one. A run's inputs depend on that run alone."""
+    """Its memory is each run's last solution. A run's inputs depend on that run alone."""
 
     memoryless = False
     solves_each_state = True
 
     def __init__(self, model: Model, mpc: MPC, tuned: tuple[Floats, Floats] | None = None) -> None:
         super().__init__(model, mpc)
-        self.mpc, self.bounds, virtual = mpc, model.bounds, virtual_rows(model.plant, model.problem.constraints, mpc)
-        self._virtual, self.compiled = virtual, compile_program(model, virtual)
-        self.program = program = self.compiled.program
-        self.work = workspace(program, LIMITS + len(virtual.limits))
-        self.qp = qp_space(len(program.low), len(virtual.rows))
-        self.solve_batch = _SOLVE_BATCH.bind(program, self.work, self.qp)
+        self.mpc, self.code = mpc, _code(model, virtual_rows(model.plant, model.problem.constraints, mpc))
+        self.ocp, self.most_iterations = self.code.ocp, mpc.bound(model.plant).iterations or _NO_LIMIT
+        self._spaces: dict[bool, Workspace] = {}
+        self._known = np.tile(self.ocp.usual, (len(self.ocp.stages), 1))
+        self._tuned = self.ocp.values(), model.bounds
         if tuned:
             self.retune(*tuned)
 
     @property
     def virtual(self) -> VirtualRows:
-        return self._virtual
+        return self.ocp.virtual
 
     def start(self, count: int) -> Memory:
-        return np.zeros((len(self.program.low) + 1, count))
+        return np.zeros((count, self.code.starts[-1])).T
 
     def act(self, states: Floats, memory: Memory) -> Action:
-        status, plans = self._solve(self.program, states, memory, optimal=True)
-        return Action(self._inputs(plans[:, : len(self.model.bounds)]).T, status, plans.T)
+        status, after = self._solve(states, memory, self.most_iterations)
+        return Action(after[self.code.inputs[0]], status, after, unconverged=after[f.OUTCOME] == f.FEASIBLE)
+
+    @property
+    def limits_iterations(self) -> bool:
+        return self.mpc.iterations is not None
 
     def input_bounds(self, low: Floats, high: Floats, memory: Memory) -> tuple[Floats, Floats]:
         """A plan that is one input throughout, and is the cheapest at every state, is kept."""
-        plans = memory[:-1].reshape(self.virtual.horizon, -1, memory.shape[1])
-        held = np.where((memory[-1] == FREE) & (plans == plans[0]).all((0, 1)), self._inputs(plans[0].T).T, np.nan)
+        plans = memory[self.code.inputs]
+        held = np.where((memory[f.OUTCOME] == f.FREE) & (plans == plans[0]).all((0, 1)), plans[0], np.nan)
         return held, held
 
     def preview(self, ahead: Callable[[int], Floats]) -> None:
-        self.program.signals[:] = ahead(len(self.program.signals)).T
+        self._known[:, len(self.model.nominal) :] = ahead(len(self._known)).T
+        for space in self._spaces.values():
+            space.know(self._known)
 
     def retune(self, parameters: Floats, bounds: Floats) -> bool:
         """The scales and the sampling stay."""
-        self.arguments = self.model, self.mpc, (parameters, bounds)
-        scales, first = self.model.scales, len(self.model.nominal)
-        self.program.constants[first : first + len(parameters)], self.bounds = parameters, bounds
-        self.program.low[:], self.program.high[:] = np.tile(
-            (bounds.T - scales.input_origin) / scales.input, self.virtual.horizon
-        )
-        np.clip(self.program.guesses, self.program.low, self.program.high, out=self.program.guesses)
+        if (np.isfinite(bounds) != np.isfinite(self.model.bounds)).any():
+            return False
+        self.arguments, self._tuned = (self.model, self.mpc, (parameters, bounds)), (self.ocp.values(parameters, bounds), bounds)
+        for space in self._spaces.values():
+            space.tune(*self._tuned)
         return True
 
     def first_status(self, states: Floats) -> Ints:
         """Without the work of making the plan optimal."""
-        return self._solve(self.program, states, self.start(states.shape[1]), optimal=False)[0]
+        return self._solve(states, self.start(states.shape[1]), 0)[0]
 
     def plan(self, state: Floats, memory: Memory) -> Floats:
-        return self._inputs(memory[:-1, 0].reshape(self.virtual.horizon, -1))
+        return np.asarray(memory[self.code.inputs, 0])
+
+    def iterations(self, memory: Memory) -> Ints:
+        return memory[f.ITERATIONS].astype(int)
 
     def obstacle(self, state: Floats) -> Obstacle | None:
-        rows, x = self.virtual.rows, state[:, None]
+        stages, rows, space, x = self.ocp.stages, self.virtual.rows, self._space(many=False), state[:, None]
 
-        def fails(last: int) -> bool:
-            penalties = np.where(np.arange(len(rows)) <= last, self.program.row_weight, 0.0)
-            return bool(
-                self._solve(self.program._replace(row_weight=penalties), x, self.start(1), optimal=False)[0][0]
-                != Status.SOLVED
-            )
+        def solved(last: int, weight: float, iterations: int) -> Floats | None:
+            """With the rows before `last`, and that one at a weight."""
+            space.weigh([np.where(s.virtual == last, np.minimum(s.weight, weight), np.where(s.virtual < last, s.weight, 0.0)) for s in stages])
+            try:
+                status, after = self._solve(x, self.start(1), iterations)
+            finally:
+                space.weigh([stage.weight for stage in stages])
+            return after[:, 0] if status[0] == Status.SOLVED else None
 
-        last = bisect.bisect_left(range(len(rows)), True, key=fails)
+        last = bisect.bisect_left(range(len(rows)), True, key=lambda row: solved(row, np.inf, 0) is None)
         if last == len(rows):
             return None
         # The plan that meets the earlier rows and misses this one by least: it alone is soft, at a high penalty weight.
-        penalties = np.select(
-            [np.arange(len(rows)) < last, np.arange(len(rows)) == last], [self.program.row_weight, 1e6]
-        )
-        misses = []
-        for guess in self.program.guesses[:: len(self.program.guesses) // 4 + 1]:
-            self._solve(self.program._replace(row_weight=penalties), x, np.append(guess, 1.0)[:, None], optimal=True)
-            misses.append(self.work.rows[last])
-        excess, row = max(min(misses), TOLERANCE) * self.compiled.row_scale[last], rows[last]
+        row = rows[last]
+        stage, after = stages[row.step], solved(last, 0.0 if stages[row.step].fixed[stages[row.step].virtual == last].any() else 1e5, _NO_LIMIT)
+        point = np.zeros(0) if after is None else after[self.code.starts[row.step] :][: self.ocp.x.numel() + stage.kind.u.numel()]
+        values = self.ocp.rows_at(stage.kind, point, self._known[row.step], self._tuned[0]) if len(point) else stage.weight * 0
+        excess = max(np.abs(values[stage.virtual == last][0]), TOLERANCE) * self.ocp.limit_scales[row.limit]
         return Obstacle(self.virtual.limits[row.limit], row.step, float(excess), barrier=row.decay > 0)
 
-    def _solve(self, program: Program, states: Floats, memory: Memory, *, optimal: bool) -> tuple[Ints, Floats]:
-        points, plans, status = states.T.copy(), memory.T.copy(), np.empty(states.shape[1], np.int8)
-        solve_batch = self.solve_batch if program is self.program else _SOLVE_BATCH.bind(program, self.work, self.qp)
-        for start in range(0, len(points), _STATES_A_CALL):
-            part = slice(start, start + _STATES_A_CALL)
-            solve_batch(points[part], plans[part], status[part], optimal)
-        return status, plans
+    def _space(self, *, many: bool) -> Workspace:
+        if many not in self._spaces:
+            space = self._spaces[many] = Workspace(self.code, many=many)
+            space.know(self._known)
+            space.tune(*self._tuned)
+        return self._spaces[many]
 
-    def _inputs(self, scaled: Floats) -> Floats:
-        scales, bounds = self.model.scales, self.bounds
-        return np.minimum(np.maximum(scales.input_origin + scales.input * scaled, bounds[:, 0]), bounds[:, 1])
+    @cached_property
+    def _runs_a_call(self) -> int:
+        return _STAGES_A_CALL // len(self.ocp.stages) + 1
+
+    def _solve(self, states: Floats, memory: Memory, iterations: int) -> tuple[Ints, Floats]:
+        count, states = states.shape[1], self.ocp.lifted(states, self._known[0], self._tuned[0])
+        points, before = np.ascontiguousarray(states.T, float), np.ascontiguousarray(memory.T, float)
+        after, status, space = np.empty(before.shape), np.empty(count, np.int8), self._space(many=count > _FEW)
+        for start in range(0, count, self._runs_a_call):
+            part = slice(start, start + self._runs_a_call)
+            space.solve(points[part], before[part], after[part], status[part], iterations)
+        return status, after.T
