@@ -96,5 +96,9 @@ def _compiled_call(address: Any, inputs: Any, outputs: Any) -> Any:
 
 _CALL, _CALL_ON_PLACES = intrinsic(_on_addresses), intrinsic(_on_places)
 overload(call, inline="always", strict=False)(_compiled_call)
-overload(call_on_records)(lambda address, work, first, second, third: lambda address, work, first, second, third: _CALL_ON_PLACES(address, work, first, second, third))
+overload(call_on_records)(
+    lambda address, work, first, second, third: (
+        lambda address, work, first, second, third: _CALL_ON_PLACES(address, work, first, second, third)
+    )
+)
 overload(records)(lambda pointer, count: lambda pointer, count: numba.carray(pointer, count))

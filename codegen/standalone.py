@@ -15,6 +15,8 @@ import numpy as np
 from feasym.codegen import cache
 from feasym.codegen.llvm.engine import address_of, host, target_machine
 
+_FIRST_BYTE = ctypes.c_char.from_buffer  # several times quicker than `array.ctypes`
+
 
 class Standalone:
     """`name` is "module:function", a plain function of pointers to these `dtypes`, which calls `inner` kernels.
@@ -29,16 +31,19 @@ class Standalone:
         self._lock = threading.Lock()
 
     def bind(self, *first: Any) -> Callable[..., None]:
-        """The function with its first arrays given. All arrays are contiguous."""
+        """The function with its first arrays given. The others are contiguous, writable and not empty."""
         with self._lock:
             entry = self._entry = self._entry or self._load()
         if isinstance(entry, partial):
             return partial(entry, *first)
         addresses = [array.ctypes.data for array in first]
-        return lambda *rest, alive=first: entry(*addresses, *[array.ctypes.data for array in rest])
+        return lambda *rest, alive=first: entry(*addresses, *map(ctypes.addressof, map(_FIRST_BYTE, rest)))
 
     def _load(self) -> Callable[..., None]:
-        key, kind = cache.key_of(self._name, self._digest, *host()), ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * len(self._dtypes))
+        key, kind = (
+            cache.key_of(self._name, self._digest, *host()),
+            ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * len(self._dtypes)),
+        )
         if (stored := cache.read(key)) is not None:
             return kind(address_of(stored.decode(), "entry"))
         import numba

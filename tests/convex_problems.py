@@ -77,7 +77,9 @@ class Convex:
         Z, V = opti.variable(n, N + 1), opti.variable(m, N)
         opti.subject_to([Z[:, 0] == self.start, ca.vec(Z[:, 1:] - self.A @ Z[:, :N] - self.B @ V) == 0])
         free = V if first is None else V[:, 1:]
-        opti.subject_to([opti.bounded(-1, ca.vec(free), 1), *([] if first is None else [V[:, 0] == first / self.reach])])
+        opti.subject_to(
+            [opti.bounded(-1, ca.vec(free), 1), *([] if first is None else [V[:, 0] == first / self.reach])]
+        )
         weights, both = ca.diag(np.append(self.q, self.r)), ca.vertcat(Z[:, :N], V)
         cost = 0 if self.kind.endswith("norm") else ca.sum1(ca.vec(weights @ both**2))
         if self.kind in ("1-norm", "max-norm", "mixed"):

@@ -44,7 +44,9 @@ class Family:
         """(values, start, steps) to the first step that breaks a constraint, or -1."""
         state = list(self.states)
         f, h, law = (
-            numba.njit(sp.lambdify([state, u, [a, b, c]], tuple(map(sp.Function("real"), rows)), [{"real": float}, "math"]))
+            numba.njit(
+                sp.lambdify([state, u, [a, b, c]], tuple(map(sp.Function("real"), rows)), [{"real": float}, "math"])
+            )
             for rows in (self.dynamics, self.kept, [self.law])
         )
         dt, angles = self.step or 0.0, np.array([window is TURN for window in self.states.values()])

@@ -1,6 +1,6 @@
 """Elementary functions across lanes, each within three units in the last place, or 1e-29 near a zero of sin or cos.
 
-sin, cos, exp, log and tanh reduce the argument and sum a Taylor series, with the same arithmetic at every width.
+sin, cos, exp, log, atan and tanh reduce the argument and sum a series, with the same arithmetic at every width.
 Arguments beyond the reduction's reach, and all other functions, go to the C library one lane at a time. Every
 function's last argument is the number of lanes that hold a point.
 """
@@ -13,6 +13,20 @@ from feasym.codegen.llvm.lanes import Lanes
 
 _HALF_PI = Fraction("1.57079632679489661923132169163975144209858469968755")
 _LOG_TWO = Fraction("0.69314718055994530941723212145817656807550013436026")
+# The Chebyshev fit of (atan(r) / r - 1) / r², in powers of r².
+_ATAN = [
+    -0.3333333333333333,
+    0.1999999999999548,
+    -0.14285714284657894,
+    0.11111111014561013,
+    -0.09090904549884611,
+    0.07692182535116648,
+    -0.06664502215671447,
+    0.058580687568615106,
+    -0.05085030492810941,
+    0.03921955253255129,
+    -0.019162068915902577,
+]
 _ROUNDER = 1.5 * 2.0**52  # adding it rounds to an integer, which then stands in the lowest bits
 
 
@@ -20,8 +34,8 @@ def definition(name: str, operands: int, lanes: Lanes) -> list[str]:
     """The IR that `@lanes.<name>` needs. `sincos` returns both values."""
     if name == "sincos":
         return [_sincos(lanes), *_by_lane("sin", 1, lanes, "libm"), *_by_lane("cos", 1, lanes, "libm")]
-    if name == "tanh":
-        return [_tanh(lanes)]
+    if name in ("tanh", "atan"):
+        return [(_tanh if name == "tanh" else _atan)(lanes)]
     if name in ("exp", "log"):
         return [(_exp if name == "exp" else _log)(lanes), *_by_lane(name, 1, lanes, "libm")]
     return _by_lane(name, operands, lanes, "lanes")
@@ -140,6 +154,25 @@ def _tanh(lanes: Lanes) -> str:
     scale, rest = w.exponential(w.real("fadd", size, size))
     m = w.fma(scale, rest, w.real("fsub", scale, 1.0))
     return w.finish("tanh", {"tanh": w.intrinsic("copysign", w.real("fdiv", m, w.real("fadd", m, 2.0)), "%x")})
+
+
+def _atan(lanes: Lanes) -> str:
+    """atan |x| = angle + atan r, with an angle of 0, π/4 or π/2 that leaves |r| <= tan(π/8)."""
+    w = _Writer(lanes)
+    size = w.intrinsic("fabs", "%x")
+    middle, far = (w.real("fcmp ogt", size, math.sqrt(2) + side) for side in (-1, 1))
+
+    def pick(*options: str | float) -> str:
+        return w.select(far, options[2], w.select(middle, options[1], options[0]))
+
+    r = w.real("fdiv", pick(size, w.real("fsub", size, 1.0), -1.0), pick(1.0, w.real("fadd", size, 1.0), size))
+    square, rest = w.real("fmul", r, r), float(_HALF_PI - Fraction(math.pi / 2))
+    fourth = w.real("fmul", square, square)
+    series = w.fma(w.series(fourth, _ATAN[1::2]), square, w.series(fourth, _ATAN[::2]))
+    small = w.real("fadd", w.fma(w.real("fmul", square, r), series, pick(0.0, rest / 2, rest)), r)
+    return w.finish(
+        "atan", {"atan": w.intrinsic("copysign", w.real("fadd", small, pick(0.0, math.pi / 4, math.pi / 2)), "%x")}
+    )
 
 
 def _log(lanes: Lanes) -> str:

@@ -50,7 +50,9 @@ def _take_all(loop: ClosedLoop, starts: Floats, times: Floats) -> Steps:
     if w.ndim == 2:
         w = np.stack([loop.disturbances(known[:, step], time) for step, time in enumerate(times[:-1])], 1)
     memories: list[Memory] = [loop.controller.start(count)]
-    return Steps(loop, times, x, u, w, y[:-1, 1:], memories, status, clipped, inaccurate, clipped & False, np.diff(y[-1], axis=0))
+    return Steps(
+        loop, times, x, u, w, y[:-1, 1:], memories, status, clipped, inaccurate, clipped & False, np.diff(y[-1], axis=0)
+    )
 
 
 def _integrate(loop: ClosedLoop, start: Floats, times: Floats) -> tuple[Floats, int | None]:

@@ -1,5 +1,6 @@
 """A controller for the user's own loop, one state at a time."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -64,22 +65,24 @@ class RunningController(Configured):
 
     def __call__(self, state: Any, signals: Any = None) -> Floats:
         """The state may leave out each prev(u). `signals` are given from now on, as `simulate` takes them."""
-        problem = self._built.problem
-        x = as_state(completed(state, problem, "state", self._last), problem.plant, "state")
+        problem, x = self._built.problem, state
+        plain = type(x) is np.ndarray and x.dtype == float and x.shape == (len(problem.plant.states),)
+        if not (plain and math.isfinite(sum(x.tolist()))):  # the full check takes as long as a small solve
+            x = as_state(completed(state, problem, "state", self._last), problem.plant, "state")
         if signals is not None and self._loop.signals is None:
             self._close({})
         if self._loop.signals is not None:
             replace(self._loop, signals=checked_signals(signals or {}, self._loop.model)).look_ahead(0.0)
-        x = self._loop.model.wrapped(x[:, None])
+        x = self._loop.model.wrapped(x.reshape(-1, 1).copy())
         action = self._loop.controller.act(x, self._memory)
-        if action.status[0] != Status.SOLVED:
+        if action.status[0]:
             self._forget_plan()
             reason = why_no_input(self._loop.controller, x[:, 0], Status(action.status[0]))
             raise SolverError(f"At {describe(problem.plant.x, x[:, 0])}, {reason}.", Status(action.status[0]))
-        inputs = np.minimum(np.maximum(action.inputs[:, 0], self._bounds[:, 0]), self._bounds[:, 1])
+        inputs = np.minimum(np.maximum(action.inputs[:, 0], self._bounds[0]), self._bounds[1])
         self._memory, self._solved_at, self._unconverged = action.memory, x[:, 0], action.unconverged
         self._last = {index: inputs[held] for index, held in problem.plant.held.items()}
-        return inputs.reshape((1,) * (np.ndim(state) - 1) + (-1,))
+        return inputs if plain else inputs.reshape((1,) * (np.ndim(state) - 1) + (-1,))
 
     def set(self, /, **parameters: Any) -> None:
         """Change parameters from the next call on. An MPC keeps its code and its last plan.
@@ -101,7 +104,7 @@ class RunningController(Configured):
         mpc = self._built.controller
         tunable = isinstance(mpc, MPC) and not moved & _built_in(self._loop.model, mpc)
         if usable and tunable and self._loop.controller.retune(numbers, bounds):
-            self._changes, self._bounds = changes, bounds
+            self._changes, self._bounds = changes, tuple(bounds.T)
         else:
             self._built, self._changes = (
                 replace(self._built, problem=self._built.problem.with_parameters(**changes)),
@@ -129,7 +132,7 @@ class RunningController(Configured):
 
     def _close(self, signals: Any) -> None:
         self._loop = self._built.close(signals)
-        self._bounds = self._loop.model.bounds
+        self._bounds = tuple(self._loop.model.bounds.T)
         self._forget_plan()
 
     def _forget_plan(self) -> None:

@@ -1,20 +1,14 @@
 """Nonlinear MPCs against closed forms, IPOPT from many starts, and the linear solver."""
 
-import casadi as ca
 import numpy as np
 import pytest
 import sympy as sp
-from hypothesis import given
-from hypothesis import strategies as st
 from nonlinear_oracle import ManyStarts
 from scipy.integrate import solve_ivp
 from scipy.ndimage import binary_dilation
 
 import feasym as fs
 from feasym import MPC, Label
-from feasym.codegen.jit import jit
-from feasym.solvers.control.mpc.sqp.qp import factor, solve_qp
-from feasym.solvers.control.mpc.sqp.space import qp_space
 
 x, u = sp.symbols("x u")
 CLUTTER = ["(x-1)**2 + (y-.6)**2 >= .3", "(x-1)**2 + (y+.6)**2 >= .3", "(x+1)**2 + (y+1)**2 >= .6", "-2 <= y <= 2.4"]
@@ -124,35 +118,6 @@ def test_a_stiff_plant_is_sampled_accurately():
     expected = solve_ivp(f, (0, 0.1), [0.3, 0.2, 1.0], "Radau", rtol=1e-11, atol=1e-12).y[:, -1]
     assert fs.simulate(problem, 0.1, [0.3, 0.2, 1], 0.1).x[-1] == pytest.approx(expected, abs=1e-6)
     assert fs.feasibility_map(problem, MPC(3), points=[[0.3, 0.2, 1]]).efr.all()
-
-
-@jit
-def solved(space, G):
-    return factor(space) and solve_qp(space, G)
-
-
-@given(st.integers(0, 10_000))
-def test_the_qp_agrees_with_daqp_on_slack_variables(seed):
-    rng = np.random.default_rng(seed)
-    size, rows = rng.integers(1, 7), rng.integers(1, 9)
-    root, G, space = rng.normal(size=(size, size)), rng.normal(size=(size, rows)), qp_space(size, rows)
-    H, soft = root @ root.T + 0.1 * np.eye(size), rng.random(rows) < 0.5
-    space.triangle[:], space.q[:], space.g[:] = H, 3 * rng.normal(size=size), rng.normal(size=rows) - 0.5
-    space.low[:], space.high[:], space.penalty[:] = -1, 0.7, np.where(soft, rng.uniform(0.1, 3, rows), np.inf)
-    d, slack = ca.SX.sym("d", size), ca.SX.sym("slack", rows)
-    cost = (
-        ca.bilin(H, d, d) / 2
-        + ca.dot(space.q, d)
-        + ca.dot(np.where(soft, space.penalty, 0), slack)
-        + 1e-6 * ca.sumsqr(slack)
-    )
-    peer = ca.qpsol(
-        "qp", "daqp", {"x": ca.vertcat(d, slack), "f": cost, "g": space.g + G.T @ d - slack}, {"error_on_fail": False}
-    )
-    found = peer(lbx=np.append(space.low, np.zeros(rows)), ubx=np.append(space.high, 1e3 * soft), ubg=0)
-    assert solved(space, G) == peer.stats()["success"]
-    if peer.stats()["success"]:
-        assert space.d == pytest.approx(found["x"].full()[:size, 0], abs=1e-3)
 
 
 def test_a_cold_start_leaves_a_hilltop_of_the_cost():

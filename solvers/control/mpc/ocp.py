@@ -8,6 +8,7 @@ Rows are divided by their scales, and the cost by its typical size.
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import zip_longest
 from typing import Any
 
 import casadi as ca
@@ -23,6 +24,7 @@ from feasym.symbolic.kinks import Slacks
 from feasym.symbolic.rows import VirtualRows
 
 _SEAM = 10 * TOLERANCE  # the share of a period by which a plan stays short of a seam that it must not cross
+_DRIFT = 1e5  # tolerances, by which integration may let a conserved quantity wander
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,7 @@ class StageKind:
     """The graphs of the stages that have inputs, or of the last ones, which have none.
 
     slack_rows: each piece of a kink, less its slack. slack_values: the least slacks that meet those rows.
-    rows: the limits, and then the seams that they forbid to cross. An `equal` row stands for its opposite too.
+    rows: each is from one of the `limits`, or guards a `seam` that it forbids to cross. An `equal` row has two sides.
     """
 
     u: ca.SX
@@ -39,7 +41,9 @@ class StageKind:
     slack_rows: ca.SX
     cost: ca.SX
     rows: ca.SX
+    limits: Ints
     equal: Mask
+    seam: Mask
 
 
 @dataclass(frozen=True)
@@ -73,7 +77,8 @@ class OCP:
         self.low, self.high, self.input_scale = map(self.constant, (*model.bounds.T, scales.input))
 
         self._h = model.lower_limits(virtual.limits)
-        self.limit_scales = model.row_scales(self._h)
+        self._conserved = _conserved(model, virtual, self._h)
+        self.limit_scales = model.row_scales(self._h) * np.where(self._conserved & (not model.plant.method), _DRIFT, 1)
         self._factors = self.constant(1 / self.limit_scales)
         self._barriers = {row.limit: row for row in virtual.rows if row.decay}
         self._memories = dict(zip(self._barriers, ca.SX.sym("earlier", len(self._barriers)).nonzeros(), strict=True))
@@ -95,12 +100,11 @@ class OCP:
         self.cost_sees_state = concave or bool(ca.depends_on(costs, model.x))
         self._per_unit, origin = self.constant([1 / self.unit]), self.constant(scales.input_origin)
         self._tie_break = tie_break / 2 * ca.sumsqr((model.u - origin) * self.per_input)
-        path, leaf = self._kind(cost.stage, last=False), self._kind(cost.terminal, last=True)
-        self.path, self.leaf = path[0], leaf[0]
+        self.path, self.leaf = self._kind(cost.stage, last=False), self._kind(cost.terminal, last=True)
         self.stages: list[Stage] = []
         for parent in range(-1, virtual.horizon) if parents is None else parents:
             step = self.stages[parent].step + 1 if parent >= 0 else 0
-            self.stages.append(self._stage(parent, step, *(leaf if step == virtual.horizon else path)))
+            self.stages.append(self._stage(parent, step, self.leaf if step == virtual.horizon else self.path))
 
     def constant(self, values: Any) -> ca.SX:
         self._constants.append((symbols := ca.SX.sym("constant", len(values)), values))
@@ -156,13 +160,16 @@ class OCP:
                 return False
         return True
 
-    def _kind(self, cost: sp.Expr, *, last: bool) -> tuple[StageKind, list[int]]:
-        """Also gives the limit behind each row."""
+    def _kind(self, cost: sp.Expr, *, last: bool) -> StageKind:
         model, limits, slacks = self.model, self.virtual.limits, Slacks(self.model.plant)
         used = sorted({row.limit for row in self.virtual.rows if (row.step == self.virtual.horizon) == last})
         opposite = self._opposites(used)
         used = [limit for limit in used if limit not in opposite.values()]
-        plain = [limit for limit in used if not limits[limit].instant and limit not in opposite]
+        soft = {row.limit for row in self.virtual.rows if row.weight}
+        joined = [
+            limit for limit in used if limits[limit].h.func is sp.Min and not (limit in soft or limits[limit].instant)
+        ]
+        plain = [limit for limit in used if not limits[limit].instant and limit not in (*opposite, *joined)]
         smooth = [slacks.smooth(value) for value in (cost, *(limits[limit].h for limit in plain))]
 
         # Each slack is in the units of its kink's scale.
@@ -176,21 +183,26 @@ class OCP:
             least.append(values[symbol] / scale)
         stage_cost, *smooth_rows = ca.vertsplit(model.lower_with(smooth, bound))
         h = {limit: self._h[limit] for limit in used} | dict(zip(plain, smooth_rows, strict=True))
-        rows = [self._factors[limit] * h[limit] for limit in used]
-        for index, limit in enumerate(used):
-            if limit in self._barriers:
-                rows[index] -= self._barriers[limit].decay * self._memories[limit]
-        seams = [(limit, row) for limit in used for row in self._seams(limit)]
-        kind = StageKind(
+        rows = [
+            (limit, self._factors[limit] * piece - self._allowance(limit))
+            for limit in used
+            for piece in (_pieces(model, limits[limit].h) if limit in joined else [h[limit]])
+        ]
+        seams = [(limit, row) for limit in used if limit not in soft for row in self._seams(limit)]
+        return StageKind(
             ca.SX(0, 1) if last else model.u,
             t,
             ca.vertcat(ca.SX(0, 1), *least),
             ca.vertcat(ca.SX(0, 1), *slack_rows),
             self._per_unit * stage_cost + (0 if last else self._tie_break),
-            ca.vertcat(ca.SX(0, 1), *rows, *(row for _, row in seams)),
-            np.array([limit in opposite for limit in used] + [False] * len(seams), bool),
+            ca.vertcat(ca.SX(0, 1), *(row for _, row in rows + seams)),
+            np.array([limit for limit, _ in rows + seams], int),
+            np.array([limit in opposite for limit, _ in rows] + [False] * len(seams), bool),
+            np.arange(len(rows + seams)) >= len(rows),
         )
-        return kind, used + [limit for limit, _ in seams]
+
+    def _allowance(self, limit: int) -> Any:
+        return self._barriers[limit].decay * self._memories[limit] if limit in self._barriers else 0
 
     def _opposites(self, used: list[int]) -> dict[int, int]:
         """The pairs of limits that make an equality."""
@@ -217,13 +229,12 @@ class OCP:
                     walls.append(ca.if_else(beyond, (x - near) / (near - far) + _SEAM, -1))
         return walls
 
-    def _stage(self, parent: int, step: int, kind: StageKind, limits: list[int]) -> Stage:
-        posed = self._posed.get(step, {})
+    def _stage(self, parent: int, step: int, kind: StageKind) -> Stage:
+        posed, limits = self._posed.get(step, {}), kind.limits
         virtual = np.array([posed.get(limit, -1) for limit in limits], int)
         penalties = np.array([(self.virtual.rows[row].weight or np.inf) if row >= 0 else 0.0 for row in virtual])
         weight, fixed = penalties * self.limit_scales[limits] / self.unit, ~self._steered[step, limits]
-        seam = np.arange(len(limits)) >= len(set(limits))
-        weight[np.isfinite(weight) & (fixed | seam) | fixed & seam] = 0.0
+        weight[fixed & (np.isfinite(weight) | kind.seam)] = 0.0
         return Stage(parent, step, kind, virtual, weight, fixed & (weight > 0))
 
     @cached_property
@@ -247,7 +258,7 @@ class OCP:
         for _ in range(self.virtual.horizon + 1):
             reached = (uses & moved).any(1)
             moved[:n] = reached[:n]
-            steered.append(reached[n:])
+            steered.append(reached[n:] & ~self._conserved)
         return np.array(steered)
 
 
@@ -261,6 +272,34 @@ def _cost_scale(model: Model, costs: ca.SX) -> tuple[float, float, bool]:
     hessians = model.kernel(ca.vec(ca.hessian(costs[0], model.u)[0]))(*model.scales.samples()).T.reshape(-1, m, m)
     least = np.linalg.eigvalsh(np.nan_to_num(hessians, posinf=0.0, neginf=0.0)).min()
     return float(sizes[0]), 0.0 if least > 0 else TIE_BREAK, bool(least < 0)
+
+
+def _pieces(model: Model, h: sp.Expr) -> list[ca.SX]:
+    """Smooth rows whose largest is h. Of the options of an `or`, they are the rows of the one that is best met."""
+    if h.func is sp.Max:
+        return [piece for part in h.args for piece in _pieces(model, part)]
+    if h.func is not sp.Min:
+        return [model.lower([h])]
+    best = _pieces(model, h.args[0])
+    for option in (_pieces(model, part) for part in h.args[1:]):
+        better = ca.mmax(ca.vertcat(*option)) < ca.mmax(ca.vertcat(*best))
+        best = [ca.if_else(better, new, old) for new, old in zip_longest(option, best, fillvalue=-1e30)]
+    return best
+
+
+def _conserved(model: Model, virtual: VirtualRows, h: ca.SX) -> Mask:
+    """The sides of equalities that the plant keeps by itself, such as a quaternion's norm. No input can move them."""
+    equal = np.array([isinstance(limit.relation, sp.Eq) and not limit.has_input for limit in virtual.limits], bool)
+    if not equal.any():
+        return equal
+    if model.plant.kind == "continuous" and not model.plant.method:
+        terms = ca.mtimes(ca.jacobian(h, model.x), ca.diag(model.f))
+    else:
+        terms = ca.horzcat(ca.substitute(h, model.x, model.next_state), -h)
+    change, size = np.split(
+        model.kernel(ca.vertcat(ca.sum2(terms), ca.sum2(ca.fabs(terms))))(*model.scales.samples()), 2
+    )
+    return np.asarray(equal & (np.abs(change) <= 1e-12 * size).all(1) & (size > 0).any(1))
 
 
 def _is_smooth(graph: ca.SX) -> bool:

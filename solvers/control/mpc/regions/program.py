@@ -17,6 +17,7 @@ import numpy as np
 from feasym.solvers.core.arrays import Floats, Ints
 from feasym.solvers.core.model import Model
 from feasym.solvers.core.tolerance import EPSILON, Scales
+from feasym.symbolic.algebra import symbols_in
 from feasym.symbolic.errors import ModelError
 from feasym.symbolic.rows import VirtualRows
 
@@ -69,7 +70,9 @@ class Program:
 def is_quadratic(model: Model, virtual: VirtualRows) -> bool:
     plant, cost = model.plant, model.problem.cost
     linear_rows = plant.degree(*(limit.h for limit in virtual.limits)) <= 1
-    return plant.is_linear and linear_rows and plant.degree(cost.stage, cost.terminal) <= 2
+    seen = symbols_in(*map(plant.expand, (cost.stage, cost.terminal, *(limit.h for limit in virtual.limits))))
+    wraps = not seen.isdisjoint(plant.x[index] for index in model.periodic)
+    return plant.is_linear and linear_rows and not wraps and plant.degree(cost.stage, cost.terminal) <= 2
 
 
 def require_room(model: Model, virtual: VirtualRows) -> None:

@@ -9,11 +9,13 @@ from feasym.solvers.control.mpc.sqp.lanes import Space, sweep, tell
 from feasym.solvers.control.mpc.sqp.starts import after_attempt, take_run
 
 
-def solve_batch(sizes: Any, lane_records: Any, t: Any, w: Any, states: Any, before: Any, after: Any, status: Any) -> None:
+def solve_batch(
+    sizes: Any, lane_records: Any, t: Any, w: Any, states: Any, before: Any, after: Any, status: Any
+) -> None:
     """Each round runs the sweeps that some lane waits for. A sweep changes nothing for the lanes that do not."""
     s = records(sizes, 1)[0]
     c, lanes, taken = Space(s, t, w, states, before, after, status), records(lane_records, s.lanes), 0
-    need, repeats = i.NOTHING, 0
+    need, repeats = i.TRIAL, 0
     while True:
         waiting, busy, interior, revising = 0, 0, False, False
         for k in range(s.lanes):

@@ -48,7 +48,9 @@ def step_derivatives(model: Model, costate: ca.SX) -> tuple[ca.SX, ca.SX, ca.SX]
     product = ca.dot(costate, stepped(nudged, model.x, model.u))
     symbols = ca.vertcat(*nudges)
     weights = ca.vertsplit(ca.substitute(ca.gradient(product, symbols), symbols, ca.SX.zeros(symbols.shape)), n)
-    each = second.n_instructions() + z.numel() * (2 * second.nnz_out() + z.numel() * len(set(second.sparsity_out(0).row())))
+    each = second.n_instructions() + z.numel() * (
+        2 * second.nnz_out() + z.numel() * len(set(second.sparsity_out(0).row()))
+    )
     if method == "rk4" and len(points) * each > _EXACT_HESSIAN:
         points, weights = points[2::4], [sum(weights[k : k + 4]) for k in range(0, len(weights), 4)]
     hessian = ca.SX(z.numel(), z.numel())

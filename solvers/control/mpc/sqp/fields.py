@@ -22,10 +22,10 @@ SEQUENTIAL = (BACKWARD, FORWARD, ROLLOUT)
     CURVATURE,  # 1 for Newton's Hessian; 0 for the cost's alone
     DAMPING,
     REVISING,
-    ENTERING,  # the least violation for which a limit joins the active set
     ADVANCING,  # 1 to begin an interior-point method; 2 to take its step
     CENTRE,  # τ, the product that it aims at for each multiplier and its slack
-    SHARE,  # the length of that step
+    SHARE,  # the length of that step, for the multipliers
+    SLACK_SHARE,
     LINEAR,  # 1 if a trial's states are those of the QP, whatever gaps that leaves
     ALPHA,  # the length of a trial's step; below 0, the trial's inputs are given
 ) = range(15)
@@ -34,9 +34,10 @@ SETTINGS = 15
 # What a sweep leaves at the start of each stage's record.
 COST, VIOLATION, SQUARES, WORST, WORST_FIXED, GAP, MOTION = range(7)  # of an iterate, or of a trial
 INDEFINITE, PIVOTS = 7, 8
-ERROR, ENTRY, STEP, RESIDUAL, DESCENT, LEFT, LEFT_SQUARES, MULTIPLIER = range(9, 17)  # of the QP's step
-BLOCKING, PRODUCT, PRODUCT_RATE, PRODUCT_CURVATURE, PAIRS = range(17, 22)  # of an interior-point step
-RESULTS = 22
+ERROR, STEP, RESIDUAL, DESCENT, LEFT, LEFT_SQUARES, MULTIPLIER, GIVE = range(9, 17)  # of the QP's step
+# Of an interior-point step: by how many times it oversteps the bounds, and the terms of Σ (y + Δy)(s + Δs).
+BLOCKING, SLACK_BLOCKING, PAIRS, PRODUCT, BY_MULTIPLIER, BY_SLACK, BY_BOTH = range(17, 24)
+RESULTS = 24
 
 # A run's memory opens with how its last solve went. Each stage's state, inputs, multipliers and costate follow.
 OUTCOME, ITERATIONS, HINGE = range(3)
@@ -45,7 +46,7 @@ NO_PLAN, FEASIBLE, OPTIMAL, FREE = range(4)  # a free plan is optimal, and no li
 
 _WHOLE = """width lanes stages paths blocks settings code parents places leaders inputs input_places input_scales
 states state_places root loads load_places load_sources load_ends saves save_places multipliers multiplier_places
-guesses guess_inputs scores memory runs convex cost_sees_state most_iterations starts repeats"""
+guesses guess_inputs scores memory runs convex unstable cost_sees_state most_iterations starts repeats"""
 SIZES = np.dtype([(name, np.int64) for name in _WHOLE.split()] + [("least_damping", float)])
 
 _WHOLE = """column run need guess phase restoring gaps small interior qp_iterations iterations attempt_iterations

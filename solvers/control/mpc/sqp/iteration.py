@@ -14,7 +14,7 @@ from feasym.solvers.core.tolerance import TOLERANCE
 NOTHING, DERIVATIVES, STEP, TRIAL = range(4)
 CONVERGED, STALLED, OUT_OF_ITERATIONS, FOUND, STUCK, GAVE_UP, UNAVOIDABLE, TRIED = range(8)
 
-_ITERATIONS, _ACTIVE_SETS, _INTERIOR_STEPS, _SHORTEST = 200, 6, 80, 1e-6
+_ITERATIONS, _ACTIVE_SETS, _INTERIOR_STEPS, _SHORTEST = 200, 10, 80, 1e-6
 _EXACT = TOLERANCE / 100
 _NEAR = 1e-4  # a scaled step and KKT residual, of which Newton's method leaves about the square
 _STATIONARY = 1e-2  # a plan is stuck if, to first order, no plan in reach removes this share of its violation
@@ -26,7 +26,7 @@ _FUNNEL = 100.0
 @inner
 def begin(c: Space, lane: Lane, restoring: bool, from_trial: bool, gaps: bool) -> None:
     """From the last trial, or from the iterate that is in place."""
-    lane.restoring, lane.gaps, lane.attempt_iterations, lane.nudges = restoring, gaps, 0, 0
+    lane.restoring, lane.gaps, lane.attempt_iterations, lane.nudges, lane.small = restoring, gaps, 0, 0, 0
     lane.funnel, lane.damping, lane.trust = 0.0, 0.0, c.s.least_damping
     tell(c, lane, f.OBJECTIVE, 0.0 if restoring else 1.0)
     tell(c, lane, f.NUDGE, 0.0)
@@ -64,16 +64,15 @@ def after_derivatives(c: Space, lane: Lane) -> None:
     tell(c, lane, f.RENEW, 0.0)
     lane.cost, lane.violation = total(c, lane, f.COST), total(c, lane, f.VIOLATION)
     lane.worst, lane.gap = largest(c, lane, f.WORST), total(c, lane, f.GAP) if lane.gaps else 0.0
-    lane.modified = lane.restoring
+    lane.modified = False
+    tell(c, lane, f.CURVATURE, 1.0)
     if not math.isfinite(lane.cost + lane.violation):
         _look_beside(c, lane)
     elif lane.restoring:
         lane.norm = math.sqrt(total(c, lane, f.SQUARES))
-        tell(c, lane, f.CURVATURE, 0.0)
         _damp(c, lane, 1.0)
     else:
         lane.last_damping, lane.damping = lane.damping, 0.0
-        tell(c, lane, f.CURVATURE, 1.0)
         tell(c, lane, f.DAMPING, 0.0)
         _solve(lane)
 
@@ -124,11 +123,10 @@ def after_step(c: Space, lane: Lane) -> None:
         solved = largest(c, lane, f.ERROR) <= 1e-12 + 1e-6 * min(lane.step, 1.0)
         if not solved and lane.qp_iterations < _ACTIVE_SETS:
             tell(c, lane, f.REVISING, 1.0)
-            tell(c, lane, f.ENTERING, 0.9 * largest(c, lane, f.ENTRY))
         elif not solved:
             lane.interior, lane.qp_iterations = True, 0
             tell(c, lane, f.ADVANCING, 1.0)
-            tell(c, lane, f.CENTRE, 0.1)
+            tell(c, lane, f.CENTRE, 0.05)
     if solved and lane.restoring:
         _plan_restoration(c, lane)
     elif solved:
@@ -138,11 +136,11 @@ def after_step(c: Space, lane: Lane) -> None:
 @inner
 def _convexify(c: Space, lane: Lane) -> None:
     """Leave out the curvature of the plant and the rows. If the cost's own is negative too, add damping."""
-    if lane.restoring:
-        _damp(c, lane, 8.0)
-    elif not lane.modified:
+    if not lane.modified:
         lane.modified = True
         tell(c, lane, f.CURVATURE, 0.0)
+    elif lane.restoring:
+        _damp(c, lane, 8.0)
     else:
         lane.damping = max(8 * lane.damping, lane.last_damping / 8, 1e-9)
         tell(c, lane, f.DAMPING, lane.damping)
@@ -153,22 +151,24 @@ def _convexify(c: Space, lane: Lane) -> None:
 @inner
 def _interior_step(c: Space, lane: Lane, descent: float) -> bool:
     """Whether the full step stays inside, with a duality gap that is small beside what it gains."""
-    blocking, product = largest(c, lane, f.BLOCKING), total(c, lane, f.PRODUCT)
-    rate, curvature = total(c, lane, f.PRODUCT_RATE), total(c, lane, f.PRODUCT_CURVATURE)
+    blocking, slack_blocking = largest(c, lane, f.BLOCKING), largest(c, lane, f.SLACK_BLOCKING)
+    product, by_multiplier = total(c, lane, f.PRODUCT), total(c, lane, f.BY_MULTIPLIER)
+    by_slack, by_both = total(c, lane, f.BY_SLACK), total(c, lane, f.BY_BOTH)
     if lane.restoring:
         enough = 1e-3 * abs(lane.norm - math.sqrt(total(c, lane, f.LEFT_SQUARES))) + 1e-6 * (lane.norm + lane.gap)
     else:
-        enough = 1e-3 * abs(descent) + 1e-13 * (abs(lane.cost) + 1e-3)
-    if blocking <= 1 and product + rate + curvature <= enough:
+        enough = (0.0 if c.s.convex else 1e-3 * abs(descent)) + 1e-13 * (abs(lane.cost) + 1e-3)
+    if max(blocking, slack_blocking) <= 1 and product + by_multiplier + by_slack + by_both <= enough:
         return True
-    if lane.qp_iterations >= _INTERIOR_STEPS:
+    if lane.qp_iterations >= _INTERIOR_STEPS or (not lane.restoring and largest(c, lane, f.GIVE) > 1e-3):
         _fail(lane)
         return False
-    share = 1.0 if blocking < 0.995 else 0.995 / blocking
-    mean = (product + share * (rate + share * curvature)) / total(c, lane, f.PAIRS)
+    share, slack_share = 0.995 / max(blocking, 0.995), 0.995 / max(slack_blocking, 0.995)
+    product += share * by_multiplier + slack_share * (by_slack + share * by_both)
     tell(c, lane, f.ADVANCING, 2.0)
     tell(c, lane, f.SHARE, share)
-    tell(c, lane, f.CENTRE, mean * min(0.02 + (1 - share) ** 2, 0.5))
+    tell(c, lane, f.SLACK_SHARE, slack_share)
+    tell(c, lane, f.CENTRE, product / total(c, lane, f.PAIRS) * min(0.02 + (1 - min(share, slack_share)) ** 2, 0.5))
     return False
 
 
@@ -190,7 +190,9 @@ def _plan_descent(c: Space, lane: Lane, descent: float) -> None:
     lane.multiplier, lane.predicted = largest(c, lane, f.MULTIPLIER), descent
     residual, near = largest(c, lane, f.RESIDUAL) / (1 + abs(lane.cost)), _NEAR / 100 if lane.modified else _NEAR
     flat = abs(descent) <= 1e-12 * (abs(lane.cost) + 1e-3) and residual <= _NEAR**2
-    lane.small = flat or (lane.step <= near and residual <= near)
+    # Active rows give way while their multipliers change, so that takes a second small step.
+    small = flat or (lane.step <= near and residual <= near)
+    lane.small = lane.small + (2 if largest(c, lane, f.GIVE) <= 1e-14 else 1) if small else 0
     last = lane.iterations + 1 >= c.s.most_iterations
     _try(c, lane, 1.0, not (lane.small or last or lane.step <= _CLOSE))
 
@@ -200,7 +202,7 @@ def _try(c: Space, lane: Lane, alpha: float, linear: bool) -> None:
     lane.need, lane.alpha, lane.linear = TRIAL, alpha, linear
     tell(c, lane, f.ALPHA, alpha)
     tell(c, lane, f.LINEAR, 1.0 if linear else 0.0)
-    if 0 <= alpha < _SHORTEST:
+    if 0 <= alpha < (1e-2 if lane.restoring else _SHORTEST):
         _fail(lane)
 
 
@@ -217,7 +219,7 @@ def after_trial(c: Space, lane: Lane) -> None:
     gap, norm = total(c, lane, f.GAP) if lane.linear else 0.0, math.sqrt(total(c, lane, f.SQUARES))
     finite = math.isfinite(cost + violation + gap)
     feasible = finite and not lane.linear and worst <= TOLERANCE
-    optimal = feasible and lane.small and (worst <= _EXACT or worst >= lane.worst / 2)
+    optimal = feasible and lane.small > 1 and (worst <= _EXACT or worst >= lane.worst / 2)
     if not lane.linear and TOLERANCE < largest(c, lane, f.WORST_FIXED) < math.inf:
         _end(lane, UNAVOIDABLE)
     elif lane.alpha < 0:
@@ -228,7 +230,11 @@ def after_trial(c: Space, lane: Lane) -> None:
         _keep(c, lane, feasible, cost)
         if feasible:
             _end(lane, FOUND)
-        elif finite and _passes(lane, norm - lane.norm, lane.gap, gap) and (lane.linear or norm <= 2 * lane.norm + lane.gap):
+        elif (
+            finite
+            and _passes(lane, norm - lane.norm, lane.gap, gap)
+            and (lane.linear or norm <= 2 * lane.norm + lane.gap)
+        ):
             lane.trust = max(lane.trust / 8, c.s.least_damping) if norm - lane.norm < lane.predicted / 2 else lane.trust
             _accept(c, lane)
         elif lane.gaps:
@@ -267,9 +273,9 @@ def _passes(lane: Lane, change: float, before: float, after: float) -> bool:
             return True
         if not after < 0.5 * before:
             return False
-    if after > 0.99 * lane.funnel or (after > before and lane.attempt_iterations > 20) or before == 0:
+    if after > 0.99 * lane.funnel or before == 0:
         return False
-    lane.funnel = (lane.funnel + after) / 2
+    lane.funnel = ((lane.funnel if lane.attempt_iterations < 4 else min(lane.funnel, 10 * before)) + after) / 2
     return True
 
 

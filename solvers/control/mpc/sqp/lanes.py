@@ -23,7 +23,7 @@ class Space(NamedTuple):
 @inner
 def sweep(c: Space, which: int) -> None:
     s, t = c.s, c.t
-    sequential = which == BACKWARD or which == FORWARD or which == ROLLOUT  # noqa: PLR1714, SIM109
+    sequential = which == BACKWARD or which == FORWARD or which == ROLLOUT
     for i in range(s.stages if sequential else s.blocks):
         k = s.stages - 1 - i if which == BACKWARD else i if sequential else t[s.leaders + i]
         code = t[s.code + which + (SWEEPS if k >= s.paths else 0)]
@@ -86,8 +86,8 @@ def save(c: Space, lane: Lane) -> None:
     for j in range(s.saves):
         c.after[row + HEADER + j] = c.w[t[s.save_places + j] + lane.column]
     first = MOTION * s.width + lane.column
-    hinge, slowest = s.paths - 1, 0.3 * c.w[t[s.places + s.paths - 1] + first]
+    hinge, slowest = s.paths - 1, 0.3 * c.w[t[s.places + s.paths - 1] + first] + 1e-6
     for k in range(s.paths - 1):
         if c.w[t[s.places + k] + first] < slowest:
-            hinge, slowest = k, c.w[t[s.places + k] + first]
+            hinge, slowest = k, c.w[t[s.places + k] + first] - 1e-6
     c.after[row + HINGE] = hinge

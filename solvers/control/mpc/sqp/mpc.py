@@ -2,7 +2,7 @@
 
 import bisect
 from collections.abc import Callable
-from functools import cached_property, lru_cache
+from functools import lru_cache
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from feasym.solvers.core.tolerance import TOLERANCE
 from feasym.symbolic.mpc import MPC
 from feasym.symbolic.rows import VirtualRows, virtual_rows
 
-_STAGES_A_CALL = 20_000  # compiled code does not see Ctrl-C
+_STAGES_A_CALL = 50_000  # compiled code does not see Ctrl-C
 _FEW = 2  # runs, which are quicker one after the other than in lanes
 _NO_LIMIT = 2**62
 
@@ -36,6 +36,8 @@ class NonlinearMPC(Controller):
         super().__init__(model, mpc)
         self.mpc, self.code = mpc, _code(model, virtual_rows(model.plant, model.problem.constraints, mpc))
         self.ocp, self.most_iterations = self.code.ocp, mpc.bound(model.plant).iterations or _NO_LIMIT
+        self._runs_a_call, m = _STAGES_A_CALL // len(self.ocp.stages) + 1, len(model.bounds)
+        self._first_input = slice(self.code.inputs[0, 0], self.code.inputs[0, 0] + m)
         self._spaces: dict[bool, Workspace] = {}
         self._known = np.tile(self.ocp.usual, (len(self.ocp.stages), 1))
         self._tuned = self.ocp.values(), model.bounds
@@ -51,7 +53,7 @@ class NonlinearMPC(Controller):
 
     def act(self, states: Floats, memory: Memory) -> Action:
         status, after = self._solve(states, memory, self.most_iterations)
-        return Action(after[self.code.inputs[0]], status, after, unconverged=after[f.OUTCOME] == f.FEASIBLE)
+        return Action(after[self._first_input].copy(), status, after, False, after[f.OUTCOME] == f.FEASIBLE)
 
     @property
     def limits_iterations(self) -> bool:
@@ -72,7 +74,10 @@ class NonlinearMPC(Controller):
         """The scales and the sampling stay."""
         if (np.isfinite(bounds) != np.isfinite(self.model.bounds)).any():
             return False
-        self.arguments, self._tuned = (self.model, self.mpc, (parameters, bounds)), (self.ocp.values(parameters, bounds), bounds)
+        self.arguments, self._tuned = (
+            (self.model, self.mpc, (parameters, bounds)),
+            (self.ocp.values(parameters, bounds), bounds),
+        )
         for space in self._spaces.values():
             space.tune(*self._tuned)
         return True
@@ -92,7 +97,12 @@ class NonlinearMPC(Controller):
 
         def solved(last: int, weight: float, iterations: int) -> Floats | None:
             """With the rows before `last`, and that one at a weight."""
-            space.weigh([np.where(s.virtual == last, np.minimum(s.weight, weight), np.where(s.virtual < last, s.weight, 0.0)) for s in stages])
+            space.weigh(
+                [
+                    np.where(s.virtual == last, np.minimum(s.weight, weight), np.where(s.virtual < last, s.weight, 0.0))
+                    for s in stages
+                ]
+            )
             try:
                 status, after = self._solve(x, self.start(1), iterations)
             finally:
@@ -104,10 +114,24 @@ class NonlinearMPC(Controller):
             return None
         # The plan that meets the earlier rows and misses this one by least: it alone is soft, at a high penalty weight.
         row = rows[last]
-        stage, after = stages[row.step], solved(last, 0.0 if stages[row.step].fixed[stages[row.step].virtual == last].any() else 1e5, _NO_LIMIT)
-        point = np.zeros(0) if after is None else after[self.code.starts[row.step] :][: self.ocp.x.numel() + stage.kind.u.numel()]
-        values = self.ocp.rows_at(stage.kind, point, self._known[row.step], self._tuned[0]) if len(point) else stage.weight * 0
-        excess = max(np.abs(values[stage.virtual == last][0]), TOLERANCE) * self.ocp.limit_scales[row.limit]
+        stage, after = (
+            stages[row.step],
+            solved(last, 0.0 if stages[row.step].fixed[stages[row.step].virtual == last].any() else 1e5, _NO_LIMIT),
+        )
+        point = (
+            np.zeros(0)
+            if after is None
+            else after[self.code.starts[row.step] :][: self.ocp.x.numel() + stage.kind.u.numel()]
+        )
+        values = (
+            self.ocp.rows_at(stage.kind, point, self._known[row.step], self._tuned[0])
+            if len(point)
+            else stage.weight * 0
+        )
+        excess = (
+            max(*np.where(stage.kind.equal, np.abs(values), values)[stage.virtual == last], TOLERANCE)
+            * self.ocp.limit_scales[row.limit]
+        )
         return Obstacle(self.virtual.limits[row.limit], row.step, float(excess), barrier=row.decay > 0)
 
     def _space(self, *, many: bool) -> Workspace:
@@ -117,15 +141,14 @@ class NonlinearMPC(Controller):
             space.tune(*self._tuned)
         return self._spaces[many]
 
-    @cached_property
-    def _runs_a_call(self) -> int:
-        return _STAGES_A_CALL // len(self.ocp.stages) + 1
-
     def _solve(self, states: Floats, memory: Memory, iterations: int) -> tuple[Ints, Floats]:
         count, states = states.shape[1], self.ocp.lifted(states, self._known[0], self._tuned[0])
-        points, before = np.ascontiguousarray(states.T, float), np.ascontiguousarray(memory.T, float)
-        after, status, space = np.empty(before.shape), np.empty(count, np.int8), self._space(many=count > _FEW)
-        for start in range(0, count, self._runs_a_call):
-            part = slice(start, start + self._runs_a_call)
-            space.solve(points[part], before[part], after[part], status[part], iterations)
+        points, before = states.T.astype(float, "C"), np.ascontiguousarray(memory.T)
+        after, status, size = np.empty(before.shape), np.empty(count, np.int8), self._runs_a_call
+        space = self._space(many=count > _FEW)
+        if 0 < count <= size:
+            space.solve(points, before, after, status, iterations)
+        else:
+            for part in (slice(start, start + size) for start in range(0, count, size)):
+                space.solve(points[part], before[part], after[part], status[part], iterations)
         return status, after.T

@@ -47,17 +47,28 @@ class StageCode:
         new, n, m = self.record.new, ocp.x.numel(), kind.u.numel()
         self.ahead = ahead = n if kind is ocp.path else 0
         self.own, self.parent = Link(self.record, ahead), Link(parent, n)
-        self.z, self.known, self.first_child = ca.vertcat(ocp.x, kind.u, kind.slacks), self.record.adopt(ocp.known), new(1)
+        self.z, self.known, self.first_child = (
+            ca.vertcat(ocp.x, kind.u, kind.slacks),
+            self.record.adopt(ocp.known),
+            new(1),
+        )
         self.scale = ca.vertcat(ocp.state_scale, ocp.input_scale[:m, 0], ca.SX.ones(kind.slacks.numel()))
         self.per_scale = ca.vertcat(ocp.per_state, ocp.per_input[:m, 0], ca.SX.ones(kind.slacks.numel()))
 
         # The rows are the limits, the kinks' pieces and the inputs' bounds.
         self.limits, finite = kind.rows.numel(), np.isfinite(ocp.model.bounds[:m])
-        ends = [(ocp.low[i] - kind.u[i], kind.u[i] - ocp.high[i])[side] * ocp.per_input[i] for i, side in np.argwhere(finite).tolist()]
+        ends = [
+            (ocp.low[i] - kind.u[i], kind.u[i] - ocp.high[i])[side] * ocp.per_input[i]
+            for i, side in np.argwhere(finite).tolist()
+        ]
         self.rows = ca.vertcat(kind.rows, kind.slack_rows, *ends)
         self.cap, others = new(self.limits), self.rows.numel() - self.limits
         self.hard = self.cap >= f.HARD
-        cap = ca.if_else(ca.logic_or(self.hard, settings[f.OBJECTIVE]), ca.fmax(self.cap, 0), 0) if self.limits else self.cap
+        cap = (
+            ca.if_else(ca.logic_or(self.hard, settings[f.OBJECTIVE]), ca.fmax(self.cap, 0), 0)
+            if self.limits
+            else self.cap
+        )
         self.low = ca.vertcat(-cap * ca.DM(kind.equal.astype(float).reshape(-1, 1)), ca.SX.zeros(others))
         self.high = ca.vertcat(cap, ca.SX.ones(others) * f.HARD)
         self.softness = ca.vertcat(ca.repmat(settings[f.ROW_SOFTNESS], self.limits), ca.SX.ones(others) * f.SOFTNESS)
@@ -67,8 +78,12 @@ class StageCode:
         self.trial, self.found, self.found_costate = new(n + m), new(count), new(ahead)
         self.D, self.e, self.d = new(count), new(count), new(self.z.numel())
         self.centre = ca.if_else(settings[f.OBJECTIVE], self.y, 0)
-        sweeps = [self._linearise(), self._backward(), self._forward(), self._judge(), self._revise()]
-        sweeps += [*self._interior(), self._rollout()]
+        sweeps = [self._linearise(), self._backward(), self._forward(), self._judge()]
+        sweeps += [
+            self._weights(self.found, self.h, self.centre, settings[f.REVISING]),
+            *self._interior(),
+            self._rollout(),
+        ]
         self.updates = [Update([self.record, parent, lane], updates) for updates in sweeps]
 
     def _at(self, point: ca.SX, *graphs: ca.SX, more: Any = (), values: Any = ()) -> list[ca.SX]:
@@ -78,7 +93,9 @@ class StageCode:
         return ca.substitute(list(graphs), [ca.vertcat(self.ocp.x, kind.u), time, *more], [point, ca.SX(0), *values])
 
     def _excess(self, h: ca.SX) -> ca.SX:
-        return ca.vertcat(ca.SX(0, 1), *(ca.fabs(h[i]) if self.kind.equal[i] else ca.fmax(h[i], 0) for i in range(self.limits)))
+        return ca.vertcat(
+            ca.SX(0, 1), *(ca.fabs(h[i]) if self.kind.equal[i] else ca.fmax(h[i], 0) for i in range(self.limits))
+        )
 
     def _penalty(self, h: ca.SX) -> ca.SX:
         return ca.dot(ca.if_else(self.hard, 0, ca.fmax(self.cap, 0)), self._excess(h))
@@ -87,7 +104,9 @@ class StageCode:
         """The cost is not a number if anything else is not. A row may be minus infinity."""
         results, excess, posed = self.own.results, self._excess(h), self.cap != 0
         broken = ca.if_else(self.hard, excess, 0)
-        finite = ca.fabs(ca.sum1(after)) + ca.sum1(ca.if_else(posed, ca.if_else(h[: self.limits, 0] <= 0, 0, h[: self.limits, 0]), 0))
+        finite = ca.fabs(ca.sum1(after)) + ca.sum1(
+            ca.if_else(posed, ca.if_else(h[: self.limits, 0] <= 0, 0, h[: self.limits, 0]), 0)
+        )
         return [
             (results[f.COST], cost + self._penalty(h) + ca.if_else(finite < np.inf, 0, np.nan)),
             (results[f.VIOLATION], ca.sum1(broken)),
@@ -100,13 +119,19 @@ class StageCode:
         """A row whose multiplier is guessed to lie between its bounds is active. The others keep the guess."""
         active = ca.logic_and(self.low < guess, guess < self.high)
         D = ca.if_else(active, 1 / self.softness, 0)
-        return [(self.D, ca.if_else(when, D, self.D)), (self.e, ca.if_else(when, ca.if_else(active, centre + D * h, guess), self.e))]
+        return [
+            (self.D, ca.if_else(when, D, self.D)),
+            (self.e, ca.if_else(when, ca.if_else(active, centre + D * h, guess), self.e)),
+        ]
 
     def _linearise(self) -> Updates:
         ocp, kind, z, s, keep = self.ocp, self.kind, self.z, self.settings, self.record.keep
         taken, blend = s[f.RENEW] > 1, ca.if_else(s[f.RENEW], s[f.BLEND], 0)
         point, following = ca.if_else(taken, self.trial, self.point), ca.if_else(taken, self.own.trial_next, self.next)
-        y, costate = (old + ca.if_else(blend, blend * (new - old), 0) for old, new in ((self.y, self.found), (self.costate, self.found_costate)))
+        y, costate = (
+            old + ca.if_else(blend, blend * (new - old), 0)
+            for old, new in ((self.y, self.found), (self.costate, self.found_costate))
+        )
         updates = [(self.point, point), (self.next, following), (self.y, y), (self.costate, costate)]
 
         weights, p = ca.SX.sym("y", self.rows.numel()), ca.SX.sym("p", self.ahead)
@@ -124,13 +149,25 @@ class StageCode:
         count = point.numel()
         beside = point + s[f.NUDGE] * self.scale[:count] * (1 + fixed_uniform(count, 1))
         centre = ca.if_else(s[f.OBJECTIVE], y, 0)
-        graphs = kind.cost, self.rows, after, ca.jacobian(self.rows, z), J, s[f.OBJECTIVE] * gradient, ca.tril(hessian), ca.tril(curvature)
-        cost, h, after, *derivatives = ca.cse(self._at(beside, *graphs, more=[weights, p], values=[centre, costate]))
+        graphs = (
+            kind.cost,
+            self.rows,
+            after,
+            ca.jacobian(self.rows, z),
+            J,
+            s[f.OBJECTIVE] * gradient,
+            ca.tril(hessian),
+            ca.tril(curvature),
+        )
+        cost, h, after, *derivatives = ca.cse(self._at(beside, *graphs, more=[weights, p], values=[y, costate]))
         gap = ca.if_else(s[f.HAS_GAPS], ocp.difference(after, following), 0) if self.ahead else after
         self.h, self.gap = keep(ca.densify(h), updates), keep(gap, updates)
         self.C, self.J, self.g, hessian, curvature = (keep(ca.sparsify(each), updates) for each in derivatives)
         self.H = ca.tril2symm(ca.if_else(s[f.OBJECTIVE], hessian, 0) + ca.if_else(s[f.CURVATURE], curvature, 0))
-        self.H += ca.diag(s[f.DAMPING] * self.per_scale**2 + ca.vertcat(ca.SX(count, 1), ca.SX.ones(kind.slacks.numel()) * _SLACK_CURVATURE))
+        self.H += ca.diag(
+            s[f.DAMPING] * self.per_scale**2
+            + ca.vertcat(ca.SX(count, 1), ca.SX.ones(kind.slacks.numel()) * _SLACK_CURVATURE)
+        )
         guess = _clip(ca.if_else(blend, self.found, y + (h >= 0) * 1e-30), self.low, self.high)
         updates.append((self.own.results[f.GAP], ca.sum1(ca.fabs(gap) * self.per_scale[: self.ahead, 0])))
         return updates + self._merit(cost, h, after) + self._weights(guess, h, centre, s[f.RENEW])
@@ -156,7 +193,10 @@ class StageCode:
         parents = ca.vertcat(*self.parent.P.nonzeros(), self.parent.v)
         if len(self.ocp.stages) > self.ocp.virtual.horizon + 1:
             totals += ca.if_else(self.first_child, 0, parents)
-        checks = [(own.results[f.INDEFINITE], ca.sum1(every <= 0)), (own.results[f.PIVOTS], ca.sum1(every) + ca.sum1(law[:, n]))]
+        checks = [
+            (own.results[f.INDEFINITE], ca.sum1(every <= 0)),
+            (own.results[f.PIVOTS], ca.sum1(every) + ca.sum1(law[:, n])),
+        ]
         return [*updates, (parents, totals), *checks]
 
     def _forward(self) -> Updates:
@@ -173,21 +213,17 @@ class StageCode:
         costate = ca.mtimes(ca.tril2symm(own.P), own.step_next) + own.v
         results = {
             f.ERROR: _largest(errors * ca.if_else(self.D, 1e-3, 1)),
-            f.ENTRY: _largest(ca.if_else(self.D, 0, errors)[: self.limits, 0]),
-            f.STEP: _largest(ca.fabs(d * self.per_scale)[self.ocp.x.numel() * (not self.ahead) : self.point.numel(), 0]),
+            f.STEP: _largest(
+                ca.fabs(d * self.per_scale)[self.ocp.x.numel() * (not self.ahead) : self.point.numel(), 0]
+            ),
             f.RESIDUAL: _largest(ca.fabs(bent * self.scale)),
             f.DESCENT: ca.dot(self.g, d) + self.settings[f.OBJECTIVE] * (self._penalty(h) - self._penalty(self.h)),
+            f.GIVE: _largest(ca.fabs(self.softness * (found - self.centre))),
             f.LEFT: ca.sum1(left),
             f.LEFT_SQUARES: ca.sumsqr(left),
             f.MULTIPLIER: _largest(ca.if_else(self.hard, ca.fabs(found[: self.limits, 0]), 0)),
         }
         return [(self.found, found), (self.found_costate, costate), *((own.results[k], v) for k, v in results.items())]
-
-    def _revise(self) -> Updates:
-        """The next active set. Neighbouring limits are nearly the same row, so only the most broken ones join it."""
-        waits = ca.logic_and(self.D == 0, ca.fabs(self.found - self.e) < self.settings[f.ENTERING])
-        waits[self.limits :, 0] = 0
-        return self._weights(ca.if_else(waits, self.e, self.found), self.h, self.centre, self.settings[f.REVISING])
 
     def _interior(self) -> tuple[Updates, Updates]:
         """Newton's method on  h + C d - μ (y⁺ - y) + s_low - s_high = 0  and  s |y⁺ - bound| = τ."""
@@ -199,10 +235,12 @@ class StageCode:
         room_change = ca.mtimes(sides, change)
         slack_change = (aim - slacks * room_change) / rooms - slacks
         results = {
-            f.BLOCKING: _largest(ca.if_else(used, ca.fmax(-room_change / rooms, -slack_change / slacks), 0)),
+            f.BLOCKING: _largest(ca.if_else(used, -room_change / rooms, 0)),
+            f.SLACK_BLOCKING: _largest(ca.if_else(used, -slack_change / slacks, 0)),
             f.PRODUCT: ca.sum1(ca.if_else(used, rooms * slacks, 0)),
-            f.PRODUCT_RATE: ca.sum1(ca.if_else(used, rooms * slack_change + slacks * room_change, 0)),
-            f.PRODUCT_CURVATURE: ca.sum1(ca.if_else(used, room_change * slack_change, 0)),
+            f.BY_MULTIPLIER: ca.sum1(ca.if_else(used, room_change * slacks, 0)),
+            f.BY_SLACK: ca.sum1(ca.if_else(used, rooms * slack_change, 0)),
+            f.BY_BOTH: ca.sum1(ca.if_else(used, room_change * slack_change, 0)),
             f.PAIRS: ca.sum1(used),
         }
 
@@ -210,10 +248,16 @@ class StageCode:
         first = ca.fmin(tau / ca.fmax(-self.h, 0.1), (self.low + self.high) / 2)
         after = ca.if_else(going, y + s[f.SHARE] * change, first)
         per_room = 1 / (ca.mtimes(sides, after) - ends)
-        slacks_after = ca.if_else(going, slacks + s[f.SHARE] * slack_change, tau * per_room)
+        slacks_after = ca.if_else(going, slacks + s[f.SLACK_SHARE] * slack_change, tau * per_room)
         D = 1 / (self.softness + ca.mtimes(ca.fabs(sides).T, slacks_after * per_room))
         e = after + D * (self.h - self.softness * (after - self.centre) + tau * ca.mtimes(sides.T, per_room))
-        state = [(y, after), (slacks, slacks_after), (aim, tau), (self.D, ca.if_else(on, D, 0)), (self.e, ca.if_else(on, e, 0))]
+        state = [
+            (y, after),
+            (slacks, slacks_after),
+            (aim, tau),
+            (self.D, ca.if_else(on, D, 0)),
+            (self.e, ca.if_else(on, e, 0)),
+        ]
         return (
             [(self.own.results[key], value) for key, value in results.items()],
             [(old, ca.if_else(s[f.ADVANCING], value, old)) for old, value in state],

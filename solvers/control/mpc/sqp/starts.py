@@ -40,7 +40,9 @@ def after_attempt(c: Space, lane: Lane) -> None:
     spent = lane.iterations >= s.most_iterations
     if outcome == i.UNAVOIDABLE:
         _finish(c, lane, _PROVEN_INFEASIBLE)
-    elif (reached > f.NO_PLAN and spent) or (outcome == i.CONVERGED and (lane.phase == _WARM or s.convex or reached == f.FREE)):
+    elif (reached > f.NO_PLAN and spent) or (
+        outcome == i.CONVERGED and (lane.phase == _WARM or s.convex or reached == f.FREE)
+    ):
         _finish(c, lane, _SOLVED)
     elif lane.phase == _SCORING:
         _score(c, lane, reached > f.NO_PLAN)
@@ -48,7 +50,11 @@ def after_attempt(c: Space, lane: Lane) -> None:
         i.restart(c, lane, lane.phase == _SEARCHING, True, False)
     elif outcome == i.FOUND and lane.phase != _SEARCHING:
         i.restart(c, lane, False, True, False)
-    elif outcome in (i.STALLED, i.OUT_OF_ITERATIONS) and lane.restorations < 2 and (lane.gaps or lane.worst > TOLERANCE or spent):
+    elif (
+        outcome in (i.STALLED, i.OUT_OF_ITERATIONS)
+        and lane.restorations < 2
+        and (lane.gaps or lane.worst > TOLERANCE or spent)
+    ):
         lane.restorations += 1
         i.restart(c, lane, True, outcome == i.OUT_OF_ITERATIONS, bool(lane.gaps))
     elif lane.phase == _WARM:
@@ -110,16 +116,21 @@ def _score(c: Space, lane: Lane, has_plan: bool) -> None:
         return
     if has_plan:
         _optimise(c, lane, False)
-    else:
+    elif s.unstable or not min(c.w[at], c.w[at - lane.guess]) < math.inf:
         lane.phase = _SEARCHING
         _from_rest(c, lane, True)
+    else:
+        c.w[at - lane.guess] = math.inf
+        _replay(c, lane, _SEARCHING, 0)
 
 
 @inner
 def _search(c: Space, lane: Lane) -> None:
     """It goes on for longer where the starts end in different places, or come close to a plan."""
     outcome, left = lane.outcome, lane.norm if lane.outcome == i.STUCK else math.inf
-    lane.varied |= outcome != i.STUCK or (lane.searches > 0 and abs(left - lane.least) > 0.05 * lane.least)
+    lane.varied |= (outcome != i.STUCK and lane.guess >= 0) or (
+        lane.least < math.inf and outcome == i.STUCK and abs(left - lane.least) > 0.05 * lane.least
+    )
     if outcome == i.STUCK:
         lane.search_outcome, lane.least = outcome, min(left, lane.least)
     near_miss = lane.least < 0.05 * lane.worst_guess

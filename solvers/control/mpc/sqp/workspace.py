@@ -55,7 +55,12 @@ class Workspace:
         self.code, self.ocp, self.width = code, code.ocp, vector_width()
         self.lanes, ocp, width, stages = self.width if many else 1, code.ocp, self.width, code.ocp.stages
         self.sizes, self._tables = np.zeros(1, f.SIZES), list[Ints]()
-        together, end, places, leaders = width // self.lanes, width * (code.lane_size + len(code.kinds[0].record)), [], []
+        together, end, places, leaders = (
+            width // self.lanes,
+            width * (code.lane_size + len(code.kinds[0].record)),
+            [],
+            [],
+        )
         for k, kind in enumerate(code.of_stage):
             column = (k if k < code.paths else k - code.paths) % together
             if not column:
@@ -69,7 +74,10 @@ class Workspace:
         self._table("parents", [places[stage.parent] if stage.parent >= 0 else root for stage in stages])
         self._table("leaders", leaders, count="blocks")
         points, nexts = self.fields(lambda kind: kind.point), self.fields(lambda kind: kind.next)
-        trials, multipliers = self.fields(lambda kind: kind.trial), self.fields(lambda kind: kind.y, lambda kind: kind.costate)
+        trials, multipliers = (
+            self.fields(lambda kind: kind.trial),
+            self.fields(lambda kind: kind.y, lambda kind: kind.costate),
+        )
         inputs = np.array([[each[n:] for each in fields[: code.paths]] for fields in (points, trials)]).reshape(2, -1)
         self._table("input_places", inputs.T.ravel())
         self._table("state_places", np.concatenate([each[:n] for each in points + nexts]))
@@ -79,7 +87,9 @@ class Workspace:
         self._loads(points, nexts, multipliers)
 
         scales, horizon = ocp.model.scales, ocp.virtual.horizon
-        self._shares = _guesses(m, horizon)[: 1 if ocp.is_convex else None, [stage.step for stage in stages[: code.paths]]]
+        self._shares = _guesses(m, horizon)[
+            : 1 if ocp.is_convex else None, [stage.step for stage in stages[: code.paths]]
+        ]
         self._shares = self._shares.reshape(len(self._shares), -1, m)
         count, size = len(self._shares), code.paths * m
         self.work = aligned(end + count * size + size + 2 * count * width)
@@ -91,14 +101,17 @@ class Workspace:
             "root": root + width * path.record.places(path.own.trial_next)[0], "inputs": size, "guesses": count,
             "guess_inputs": end, "input_scales": end + count * size, "scores": end + count * size + size,
             "memory": code.starts[-1], "convex": ocp.is_convex, "cost_sees_state": ocp.cost_sees_state,
-            "starts": _STARTS, "repeats": 3, "least_damping": 1e-9 if wide.any() else 1e-3,
+            "unstable": ocp.model.growth > 100 ** (1 / horizon), "starts": _STARTS, "repeats": 3, "least_damping": 1e-9 if wide.any() else 1e-3,
         }  # fmt: skip
         for name, value in given.items():
             self.sizes[name] = value
         self._guesses = self.work[end : end + count * size].reshape(self._shares.shape)
         self._known, self._caps = self.fields(lambda kind: kind.known), self.fields(lambda kind: kind.cap)
         last_child = {stage.parent: k for k, stage in enumerate(stages)}
-        self.put(self.fields(lambda kind: kind.first_child), [[last_child[stage.parent] == k] for k, stage in enumerate(stages)])
+        self.put(
+            self.fields(lambda kind: kind.first_child),
+            [[last_child[stage.parent] == k] for k, stage in enumerate(stages)],
+        )
         self.know(np.tile(ocp.usual, (len(stages), 1)))
         self.weigh([stage.weight for stage in stages])
         self.tune(ocp.values(), ocp.model.bounds)
@@ -114,7 +127,10 @@ class Workspace:
 
     def fields(self, *pick: Any) -> list[Ints]:
         """For each stage, where the first lane has the picked fields."""
-        own = {kind: np.array([at for each in pick for at in kind.record.places(each(kind))], int) for kind in self.code.kinds}
+        own = {
+            kind: np.array([at for each in pick for at in kind.record.places(each(kind))], int)
+            for kind in self.code.kinds
+        }
         return [place + self.width * own[kind] for place, kind in zip(self.places, self.code.of_stage, strict=True)]
 
     def put(self, fields: list[Ints], values: Any) -> None:
@@ -127,7 +143,9 @@ class Workspace:
     def weigh(self, weights: list[Floats]) -> None:
         """The penalty weights of each stage's rows."""
         pairs = zip(weights, self.ocp.stages, strict=True)
-        self.put(self._caps, [np.where(stage.fixed & (own > 0), f.FIXED, np.minimum(own, f.HARD)) for own, stage in pairs])
+        self.put(
+            self._caps, [np.where(stage.fixed & (own > 0), f.FIXED, np.minimum(own, f.HARD)) for own, stage in pairs]
+        )
 
     def tune(self, constants: Floats, bounds: Floats) -> None:
         self.work[self.width * f.SETTINGS : self.width * self.code.lane_size] = constants.repeat(self.width)
@@ -149,11 +167,19 @@ class Workspace:
         chain, entries = len(stages) == horizon + 1, list[tuple[int, int, int, int]]()
         for k, stage in enumerate(stages):
             start, later = code.starts[k], code.starts[child.get(k, k)]
-            on_state = {j: rows[row].limit for j, row in enumerate(stage.virtual, len(points[k])) if row >= 0 and not self.ocp.virtual.limits[rows[row].limit].has_input}
+            on_state = {
+                j: rows[row].limit
+                for j, row in enumerate(stage.virtual, len(points[k]))
+                if row >= 0 and not self.ocp.virtual.limits[rows[row].limit].has_input
+            }
             for j, place in enumerate([*points[k], *multipliers[k]]):
                 key, source = k - (j < n), later + j
                 if j in on_state and k < horizon:  # it moves with the state, if the next stage has that limit
-                    same = [at for at, row in enumerate(stages[child[k]].virtual) if row >= 0 and rows[row].limit == on_state[j]]
+                    same = [
+                        at
+                        for at, row in enumerate(stages[child[k]].virtual)
+                        if row >= 0 and rows[row].limit == on_state[j]
+                    ]
                     key, source = k - 1, later + len(points[child[k]]) + same[0] if same else start + j
                 entries.append((key, place, start + j, source))
             after = code.starts[child.get(child.get(k, k), k)]
