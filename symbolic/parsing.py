@@ -41,6 +41,7 @@ FUNCTIONS |= {
     "sqrt": lambda x: sp.sqrt(x),
     "cbrt": lambda x: sp.sign(x) * sp.Abs(x) ** sp.Rational(1, 3),
     "hypot": lambda x, y: sp.sqrt(x**2 + y**2),
+    "wrap": lambda x: x - 2 * sp.pi * sp.floor(x / (2 * sp.pi) + sp.S.Half),
 }
 
 _SPELLINGS = {"-": "−–‐‑", "*": "×·⋅∗", "/": "÷∕", "<=": "≤⩽≦", ">=": "≥⩾≧", "**": "^"}

@@ -11,7 +11,7 @@ from feasym._cli import options as o
 from feasym._cli.output import report
 from feasym._files import atomic
 from feasym.models import built_in, locate
-from feasym.symbolic.errors import ModelError
+from feasym.symbolic.errors import ModelError, visible
 
 
 def list_models(as_json: o.Json = False) -> None:
@@ -24,9 +24,14 @@ def list_models(as_json: o.Json = False) -> None:
 def show(model: o.Model, settings: o.Settings = None, as_json: o.Json = False) -> None:
     """Check a model and print it as feasym reads it."""
     from feasym.symbolic.model_file import dumps
+    from feasym.symbolic.seams import seam_notes
 
-    text = dumps(o.load(model, settings))
-    report(as_json, [text.rstrip()], {"model": tomllib.loads(text)})
+    text = dumps(problem := o.load(model, settings))
+    report(
+        as_json,
+        [text.rstrip(), *(f"# {visible(note)}" for note in seam_notes(problem))],
+        {"model": tomllib.loads(text)},
+    )
 
 
 def new(

@@ -30,7 +30,7 @@ def explicit_library(setup: Setup) -> Library:
     mpc = _built(setup)
     if not isinstance(mpc, LinearMPC):
         raise ModelError(
-            'target: "c" needs a linear plant, linear constraints and a convex quadratic cost; '
+            'target: "c" needs a linear plant, linear constraints and a convex quadratic cost, and no solver; '
             'export this MPC with the target "casadi".'
         )
     model, program, plant = mpc.model, mpc.program, setup.problem.plant
@@ -59,9 +59,10 @@ def explicit_library(setup: Setup) -> Library:
 def function_files(setup: Setup, stem: str, title: str) -> dict[str, str | bytes]:
     """The function, what it gave beside the controller once loaded again, and a self-test."""
     mpc = _built(setup)
-    model = mpc.model
+    model, given = mpc.model, setup.controller.bound(mpc.model.plant)
+    options = (given.solver, given.iterations) if given.solver else ("ipopt", None)
     exact = isinstance(mpc, LinearMPC) and np.isinf(mpc.program.penalty).all() and not model.plant.signals
-    function = quadratic_function(model, mpc.program) if exact else nonlinear_function(model, mpc.virtual)
+    function = quadratic_function(model, mpc.program) if exact else nonlinear_function(model, mpc.virtual, *options)
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "mpc.casadi")
         function.save(str(path))

@@ -12,7 +12,9 @@ from feasym.solvers.feasibility.labelling import Label
 from feasym.solvers.feasibility.result import FeasibilityMap
 from feasym.solvers.feasibility.shares import Share, shares
 from feasym.symbolic.errors import ModelError
+from feasym.symbolic.mpc import MPC
 from feasym.symbolic.problem import Problem
+from feasym.symbolic.seams import seam_notes
 
 if TYPE_CHECKING:
     from feasym.solvers.viability.result import LargestEFR
@@ -116,6 +118,7 @@ def summarise(regions: Sequence[FeasibilityMap], asked: Sequence[Floats]) -> tup
         notes += [f"One of the unknown: {facts['an_unknown']}"] if facts["an_unknown"] else []
         notes += facts["explanations"]
         lines += [f"{facts['controller']}: {note}" if len(maps) > 1 else note for note in notes]
+    lines += seam_notes(problem) if any(isinstance(region.setup.controller, MPC) for region in regions) else []
     constraints = {constraint.name: constraint.text() for constraint in problem.constraints}
     return lines, {"model": problem.name, "constraints": constraints, "maps": maps}
 

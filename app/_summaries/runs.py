@@ -11,7 +11,7 @@ def run_lines(run: Trajectory) -> list[str]:
     if run.x.ndim > 2:
         broken, stopped = (np.count_nonzero(steps >= 0) for steps in (run.violated_at, run.stopped_at))
         line = f"{name}: {run.cost.size} runs to t = {run.t[-1]:g}; {broken} break a constraint, and {stopped} stop."
-        return [line, *_between(run)]
+        return [line, *_between(run), *_unconverged(run)]
     return [
         f"{name}: from {describe(x, run.x[0])}",
         f"At t = {run.t[-1]:g}: {describe(x, run.x[-1])}, with a cost of {run.cost:.6g}.",
@@ -19,8 +19,14 @@ def run_lines(run: Trajectory) -> list[str]:
         if run.violated_at >= 0
         else "No constraint is broken at a sample.",
         *_between(run),
+        *_unconverged(run),
         *(["Inputs beyond the bounds were cut to them."] if run.clipped else []),
     ]
+
+
+def _unconverged(run: Trajectory) -> list[str]:
+    count = np.sum(run.unconverged)
+    return [f"At {count} steps the MPC's plan was feasible, but not shown to be optimal."] if count else []
 
 
 def _between(run: Trajectory) -> list[str]:

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import sys
 from array import array
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -129,6 +130,16 @@ class Vectorised:
         if table[len(self._kernel)] < count:
             raise MemoryError("there is no memory for a kernel's workspace")
         return out[:, :count]
+
+
+@cache
+def knows_objects() -> bool:
+    """Whether Python's and NumPy's objects lie in memory as `entry` reads them. If not, a point is a batch of one."""
+    if sys.implementation.name != "cpython" or ctypes.sizeof(ctypes.c_void_p) != 8:
+        return False
+    probe = np.zeros(3)
+    kind, data, rank, _, _, _, dtype = (ctypes.c_uint64 * 7).from_address(id(probe) + object.__basicsize__ - 8)
+    return (kind, data, rank % 2**32, dtype) == (id(np.ndarray), probe.ctypes.data, 1, id(probe.dtype))
 
 
 class _Method(ctypes.Structure):

@@ -8,6 +8,7 @@ from feasym.solvers.core.arrays import Floats, fixed_uniform
 
 TOLERANCE = 1e-9
 EPSILON = float(np.finfo(float).eps)
+TIE_BREAK = 1e-8  # the weight, against the cost's own curvature, that picks the smallest of equal plans
 _STEPS = 100
 _SPAN = 1e3  # how far apart two natural scales of one variable may lie before the smaller takes over
 

@@ -11,6 +11,7 @@ import numpy as np
 from feasym.solvers.core.arrays import Floats
 from feasym.solvers.core.grid import MAX_NODES, Grid, fixed_states
 from feasym.solvers.core.memories import completed, resting, sliced
+from feasym.solvers.core.threads import one_blas_thread
 from feasym.solvers.feasibility.chunks import MapJob, Store
 from feasym.solvers.feasibility.result import FeasibilityMap
 from feasym.solvers.loop.setup import Setup
@@ -49,7 +50,7 @@ def solve_map(
         raise ModelError("the model uses the time t, so a state has no one label; make t a state.")
     if closed_loop and setup.goal.duration is None:
         job.setup = replace(job.setup, max_steps=setup.budget(job.loop))
-    setup, whole = job.setup, job.labelled(executor, store, advance)
+    setup, whole = job.setup, one_blas_thread(job.labelled)(executor, store, advance)
     if isinstance(states, Grid):
         return FeasibilityMap(
             setup, closed_loop, states, None, **{k: v.reshape(states.shape) for k, v in vars(whole).items()}

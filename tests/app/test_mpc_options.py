@@ -22,6 +22,8 @@ EXAMPLES = {
     "terminal": {"terminal": "v <= 9"},
     "constraints": {"constraints": "d >= 1"},
     "between": {"between": 1},
+    "solver": {"solver": "ipopt"},
+    "iterations": {"iterations": 3},
 }
 
 

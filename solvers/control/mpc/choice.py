@@ -24,7 +24,11 @@ def mpc_controller(model: Model, mpc: MPC, varying: bool) -> Controller:
         raise ModelError("[inputs]: an MPC needs at least one; add it with its bounds, such as u = [-1, 1].")
     if plant.uses_time(*plant.f, cost.stage, cost.terminal, *(limit.h for limit in virtual.limits)):
         raise ModelError("the model uses the time t, which an MPC cannot predict with; make t a state.")
-    if is_quadratic(model, virtual) and not varying:
+    if mpc.solver:
+        from feasym.solvers.control.mpc.nlp import CasadiMPC
+
+        return CasadiMPC(model, mpc)
+    if is_quadratic(model, virtual) and not varying and mpc.iterations is None:
         with suppress(NotConvexError):
             return LinearMPC(model, mpc, computed)
     from feasym.solvers.control.mpc.sqp.mpc import NonlinearMPC  # it loads LLVM, which linear maps do without

@@ -16,10 +16,9 @@ import numpy as np
 import sympy as sp
 
 from feasym.codegen.targets.numpy import column_kernel
-from feasym.solvers.control.mpc.regions.program import TIE_BREAK
 from feasym.solvers.core.arrays import Floats, Ints, Mask
 from feasym.solvers.core.model import Kernel, Model
-from feasym.solvers.core.tolerance import TOLERANCE
+from feasym.solvers.core.tolerance import TIE_BREAK, TOLERANCE
 from feasym.symbolic.kinks import Slacks
 from feasym.symbolic.rows import VirtualRows
 
@@ -86,7 +85,8 @@ class OCP:
         self.state_scale = self.constant(np.append(scales.state, np.ones(len(self._barriers))))
         self.per_state = self.constant(1 / np.append(scales.state, np.ones(len(self._barriers))))
         self.per_input = self.constant(1 / scales.input)
-        self.first_memories = (self._factors * self._h)[list(self._barriers), 0]
+        first = (self._factors * self._h)[list(self._barriers), 0]
+        self._first = ca.substitute(first, model.t, 0)
         self.next_memories = ca.vertcat(
             ca.SX(0, 1),
             *(
@@ -133,7 +133,11 @@ class OCP:
 
     @cached_property
     def _first_memories(self) -> Kernel:
-        return column_kernel(ca.Function("first", [self.model.x, self.known, self.constants], [self.first_memories]))
+        return column_kernel(self.first_memories)
+
+    @cached_property
+    def first_memories(self) -> ca.Function:
+        return ca.Function("first", [self.model.x, self.known, self.constants], [self._first])
 
     def wrap(self, x: ca.SX) -> ca.SX:
         n = self.model.x.numel()

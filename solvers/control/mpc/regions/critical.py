@@ -22,6 +22,7 @@ _SAMPLES = (32, 2048)  # the first and the largest number of states that are sol
 _SOLVES_A_REGION = 10  # building a region costs about as much as this many solves
 _TESTS_A_SOLVE = 64  # and a solve as much as testing this many states
 _SUCCESSORS = 6
+_WORTH_A_GUESS = 30  # unknowns
 _MAX_RAYS = 1024
 _MAX_ENTRIES = 20_000_000
 _CACHED_ENTRIES = 32_768
@@ -71,6 +72,7 @@ class CriticalRegions:
         self.regions: list[Region] = []
         self.indices: dict[int, int | None] = {}
         self.solves: Counter[int] = Counter()
+        self.active_sets: dict[int, Mask] = {}
         self.successors: defaultdict[int, list[int]] = defaultdict(list)
         self.keys = np.floor(2**40 * fixed_uniform(2, len(program.G)))
         self.room = min(30_000, _MAX_ENTRIES // (1 + 2 * program.W.size))
@@ -137,7 +139,7 @@ class CriticalRegions:
             picked[stride // 2 :: stride] = True
             sample, runs = runs[picked], runs[~picked]
             states = xi.take(sample, 1)
-            found = self.solver.solve(states)
+            found = self.solver.solve(states, self._shifted(last[sample]))
             answers.status[sample] = found.status
             answers.inputs[:, sample] = self.program.plan[0] @ np.vstack([found.z, states])
             signatures = -2 - (self.keys[0] @ (found.multipliers > 0) + self.keys[1] @ found.broken).astype(np.int64)
@@ -145,6 +147,13 @@ class CriticalRegions:
             for index in self._new_regions(found, signatures, sample, last, answers):
                 runs = self._claim(index, runs, xi, answers)
             size = min(2 * size, _SAMPLES[1])
+
+    def _shifted(self, places: Ints) -> Mask | None:
+        """The active sets of these places, a step on. In a small program they save nothing."""
+        if len(self.program.c) < _WORTH_A_GUESS or len(places) * len(self.program.c) ** 2 > _MAX_ENTRIES:
+            return None
+        none = np.zeros(len(self.program.G), bool)
+        return np.array([self.active_sets.get(place, none) for place in places.tolist()]).T[self.program.later]
 
     def _new_rays(self, found: Solutions, signatures: Ints) -> Floats:
         columns = np.flatnonzero(found.status == Status.PROVEN_INFEASIBLE)
@@ -161,6 +170,8 @@ class CriticalRegions:
         staying = set(signatures[signatures == last[sample]].tolist())
         if len(self.solves) > 200_000:
             self.solves.clear()
+        if len(self.active_sets) * len(self.program.G) > _MAX_ENTRIES:
+            self.active_sets.clear()
         places, common = distinct.copy(), []
         for k, (signature, count) in enumerate(zip(distinct.tolist(), counts.tolist(), strict=True)):
             self.solves[signature] += count
@@ -172,6 +183,8 @@ class CriticalRegions:
                 places[k] = index
                 if shared or len(sample) < 2 * _SAMPLES[0]:
                     common.append((-count, index))
+            if len(self.program.c) >= _WORTH_A_GUESS:
+                self.active_sets[int(places[k])] = found.multipliers[:, solved[firsts[k]]] > 0
         answers.place[sample[solved]] = places[inverse]
         return [index for _, index in sorted(common)]
 

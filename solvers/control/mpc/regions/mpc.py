@@ -37,11 +37,28 @@ class LinearMPC(Controller):
     def act(self, states: Floats, memory: Memory) -> Action:
         with np.errstate(over="ignore", invalid="ignore"):
             answers = self.critical.look_up(self.program.scaled(states), memory[0])
-            return Action(self.program.inputs(answers.inputs), answers.status, np.array([answers.place, memory[0]]))
+            inputs, status = self.program.inputs(answers.inputs), answers.status
+        if status.any() and (left := (status == Status.UNDECIDED) & (np.abs(states) < 1e100).all(0)).any():
+            other = self._riccati.act(states[:, left], self._riccati.start(int(left.sum())))
+            solved = (other.status == Status.SOLVED) & ~np.asarray(other.unconverged)
+            inputs[:, left], status[left] = other.inputs, np.where(solved, Status.SOLVED, Status.UNDECIDED)
+        return Action(inputs, status, np.array([answers.place, memory[0]]))
 
-    def plan(self, state: Floats, memory: Memory) -> Floats:
+    @cached_property
+    def _riccati(self) -> Controller:
+        """For the states at which dense algebra loses too many digits, as under a linear cost over a long horizon."""
+        from feasym.solvers.control.mpc.sqp.mpc import NonlinearMPC  # it loads LLVM, which linear maps do without
+
+        return NonlinearMPC(self.model, self.mpc)
+
+    def plan(self, state: Floats, memory: Memory) -> Floats | None:
         xi, place = self.program.scaled(state[:, None]), memory[0, 0]
-        z = self.critical.solver.solve(xi).z if place < 0 else self.critical.regions[place].law @ xi
+        if place >= 0:
+            z = self.critical.regions[place].law @ xi
+        elif (found := self.critical.solver.solve(xi)).status[0] == Status.SOLVED:
+            z = found.z
+        else:
+            return self._riccati.plan(state, self._riccati.act(state[:, None], self._riccati.start(1)).memory)
         return self.program.inputs((self.program.plan @ np.vstack([z, xi]))[:, :, 0].T).T
 
     def obstacle(self, state: Floats) -> Obstacle | None:

@@ -1,5 +1,6 @@
 """The program solved at given states. No solver's status is believed: each answer is checked by its evidence."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -54,12 +55,34 @@ class Solver:
         c = self.program.c[:, None]
         return c + self.program.G.T @ (self.penalty * broken) if broken.any() else np.repeat(c, broken.shape[1], 1)
 
-    def solve(self, xi: Floats) -> Solutions:
+    def solve(self, xi: Floats, guessed: Mask | None = None) -> Solutions:
+        """`guessed` has a likely active set for each state."""
         limits = self.program.W @ xi
+        if guessed is not None and not self.soft.any() and guessed.any():
+            found = self._on_guesses(limits, guessed)
+            missed = np.flatnonzero(found.status != Status.SOLVED)
+            found.put(missed, self.solve(xi[:, missed]))
+            return found
         found = self._on_cell(limits, np.zeros(limits.shape, bool))
         if self.soft.any():
             self._soften(limits, found)
         return found
+
+    def _on_guesses(self, limits: Floats, guessed: Mask) -> Solutions:
+        """By the normal equations of each set, with a step of refinement. DAQP would build it up a row at a time."""
+        G, c, size = self.program.G / self.norms, self.program.c, min(guessed.sum(0).max(), len(self.program.c))
+        rows = np.argsort(~guessed, 0, stable=True)[:size].T
+        used, runs = np.take_along_axis(guessed.T, rows, 1), np.arange(len(rows))[:, None]
+        A, b = G[rows] * used[:, :, None], (limits / self.norms).T[runs, rows] * used
+        gram, z, y = A @ A.mT + np.eye(size) * np.where(used, 1e-15, 1.0)[:, None], np.tile(-c, (len(rows), 1)), 0.0
+        with np.errstate(all="ignore"), suppress(np.linalg.LinAlgError):
+            for _ in range(2):
+                more = np.linalg.solve(gram, A @ z[:, :, None] - b[:, :, None])
+                z, y = z - (A.mT @ more)[:, :, 0], y + more[:, :, 0]
+        multipliers = np.zeros(limits.shape)
+        multipliers[rows, runs] = np.maximum(y, 0.0) / self.norms[rows, 0]
+        status = self._verdict(limits, np.ones((1, len(rows))), c[:, None], z.T, multipliers, EXACT)
+        return Solutions(z.T.copy(), multipliers, np.zeros(limits.shape, bool), status)
 
     def _soften(self, limits: Floats, found: Solutions) -> None:
         """Descend from cell to cell, where a cell fixes which soft rows are broken.
@@ -92,7 +115,10 @@ class Solver:
         multipliers = np.maximum(sign * multipliers, 0.0) / self.norms
         status = self._verdict(limits, sign, c, z, multipliers, EXACT)
         for k in np.flatnonzero(status == Status.UNDECIDED):
-            z[:, k], multipliers[:, k], status[k] = self._carefully(limits[:, [k]], sign[:, [k]], c[:, [k]])
+            given = limits[:, [k]], sign[:, [k]], c[:, [k]]
+            z[:, k], multipliers[:, k], status[k] = self._polished(*given, multipliers[:, k] > 0) or self._carefully(
+                *given
+            )
         return Solutions(z, multipliers, broken, status)
 
     def _verdict(self, limits: Floats, sign: Floats, c: Floats, z: Floats, y: Floats, allowed: float) -> Ints:
@@ -109,6 +135,16 @@ class Solver:
         return np.select([replays & optimal, ray], [Status.SOLVED, Status.PROVEN_INFEASIBLE], Status.UNDECIDED).astype(
             np.int8
         )
+
+    def _polished(self, limits: Floats, sign: Floats, c: Floats, active: Mask) -> tuple[Floats, Floats, int] | None:
+        """DAQP's active set is often right where its normal equations have lost some digits."""
+        norms, y = self.norms[active], np.zeros_like(limits)
+        with suppress(np.linalg.LinAlgError):
+            z, own = on_active_rows((sign * self.program.G)[active] / norms, (sign * limits)[active] / norms, c)
+            y[active] = np.maximum(own, 0.0) / norms
+            if self._verdict(limits, sign, c, z, y, EXACT)[0] == Status.SOLVED:
+                return z[:, 0], y[:, 0], Status.SOLVED
+        return None
 
     def _carefully(self, limits: Floats, sign: Floats, c: Floats) -> tuple[Floats, Floats, int]:
         """One hard state, by least-distance programming (Lawson and Hanson).

@@ -4,7 +4,7 @@ import numpy as np
 
 HARD = 1e12  # the bound on a hard row's multiplier
 FIXED = -1.0  # in place of that bound: a hard row that no input moves
-SOFTNESS = 1e-10  # μ: an active row gives way by this times the change of its multiplier
+SOFTNESS = 1e-11  # μ: an active row gives way by this times the change of its multiplier
 
 # The sweeps. Each runs one graph on every stage.
 LINEARISE, BACKWARD, FORWARD, JUDGE, REVISE, RATIO, ADVANCE, ROLLOUT = range(8)
@@ -50,7 +50,7 @@ guesses guess_inputs scores memory runs convex unstable cost_sees_state most_ite
 SIZES = np.dtype([(name, np.int64) for name in _WHOLE.split()] + [("least_damping", float)])
 
 _WHOLE = """column run need guess phase restoring gaps small interior qp_iterations iterations attempt_iterations
-nudges restorations searches optimisations outcome search_outcome varied modified linear"""
+nudges restorations searches optimisations outcome search_outcome varied scored modified linear"""
 _REAL = """cost violation norm worst gap funnel predicted step alpha damping trust share best least worst_guess
 multiplier last_damping"""
 LANE = np.dtype([(name, np.int64) for name in _WHOLE.split()] + [(name, float) for name in _REAL.split()])

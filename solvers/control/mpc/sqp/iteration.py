@@ -120,7 +120,10 @@ def after_step(c: Space, lane: Lane) -> None:
     if lane.interior:
         solved = _interior_step(c, lane, descent)
     else:
-        solved = largest(c, lane, f.ERROR) <= 1e-12 + 1e-6 * min(lane.step, 1.0)
+        # Round-off can make a weakly active row come and go, so each revision forgives more.
+        solved = largest(c, lane, f.ERROR) <= 1e-15 * (1 << 3 * lane.qp_iterations // 2) + 1e-6 * min(
+            lane.step * lane.step, 1.0
+        )
         if not solved and lane.qp_iterations < _ACTIVE_SETS:
             tell(c, lane, f.REVISING, 1.0)
         elif not solved:
@@ -164,18 +167,19 @@ def _interior_step(c: Space, lane: Lane, descent: float) -> bool:
         _fail(lane)
         return False
     share, slack_share = 0.995 / max(blocking, 0.995), 0.995 / max(slack_blocking, 0.995)
+    short = 1 - min(share, slack_share)
     product += share * by_multiplier + slack_share * (by_slack + share * by_both)
     tell(c, lane, f.ADVANCING, 2.0)
     tell(c, lane, f.SHARE, share)
     tell(c, lane, f.SLACK_SHARE, slack_share)
-    tell(c, lane, f.CENTRE, product / total(c, lane, f.PAIRS) * min(0.02 + (1 - min(share, slack_share)) ** 2, 0.5))
+    tell(c, lane, f.CENTRE, product / total(c, lane, f.PAIRS) * min(0.02 + short * short, 0.5))
     return False
 
 
 @inner
 def _plan_restoration(c: Space, lane: Lane) -> None:
     lane.predicted = math.sqrt(total(c, lane, f.LEFT_SQUARES)) - lane.norm
-    if abs(lane.predicted) + lane.gap <= _STATIONARY * lane.norm * min(max(lane.step, lane.gaps), 1.0):
+    if abs(lane.predicted) + lane.gap <= _STATIONARY * lane.norm * min(max(lane.step, lane.gaps, 1e-6), 1.0):
         _end(lane, STUCK)
     else:
         _try(c, lane, 1.0, False)
@@ -189,10 +193,10 @@ def _plan_descent(c: Space, lane: Lane, descent: float) -> None:
         return
     lane.multiplier, lane.predicted = largest(c, lane, f.MULTIPLIER), descent
     residual, near = largest(c, lane, f.RESIDUAL) / (1 + abs(lane.cost)), _NEAR / 100 if lane.modified else _NEAR
-    flat = abs(descent) <= 1e-12 * (abs(lane.cost) + 1e-3) and residual <= _NEAR**2
-    # Active rows give way while their multipliers change, so that takes a second small step.
+    flat = abs(descent) <= 1e-12 * (abs(lane.cost) + 1e-3) and residual <= _NEAR * _NEAR
+    # Active rows give way while their multipliers change, so that takes up to three small steps.
     small = flat or (lane.step <= near and residual <= near)
-    lane.small = lane.small + (2 if largest(c, lane, f.GIVE) <= 1e-14 else 1) if small else 0
+    lane.small = lane.small + (3 if largest(c, lane, f.GIVE) <= 2e-15 else 1) if small else 0
     last = lane.iterations + 1 >= c.s.most_iterations
     _try(c, lane, 1.0, not (lane.small or last or lane.step <= _CLOSE))
 
@@ -219,7 +223,7 @@ def after_trial(c: Space, lane: Lane) -> None:
     gap, norm = total(c, lane, f.GAP) if lane.linear else 0.0, math.sqrt(total(c, lane, f.SQUARES))
     finite = math.isfinite(cost + violation + gap)
     feasible = finite and not lane.linear and worst <= TOLERANCE
-    optimal = feasible and lane.small > 1 and (worst <= _EXACT or worst >= lane.worst / 2)
+    optimal = feasible and lane.small >= 3 and (worst <= _EXACT or worst >= lane.worst / 2)
     if not lane.linear and TOLERANCE < largest(c, lane, f.WORST_FIXED) < math.inf:
         _end(lane, UNAVOIDABLE)
     elif lane.alpha < 0:
@@ -246,7 +250,7 @@ def after_trial(c: Space, lane: Lane) -> None:
         if c.after[lane.run * c.s.memory + f.OUTCOME] < f.OPTIMAL or cost < lane.best - 1e-9 * abs(lane.best):
             lane.best = cost
             save(c, lane)
-            free = not c.s.cost_sees_state and lane.multiplier == 0 and lane.step == 0
+            free = not c.s.cost_sees_state and lane.multiplier == 0 and lane.step <= 1e-15
             c.after[lane.run * c.s.memory + f.OUTCOME] = f.FREE if free else f.OPTIMAL
         _end(lane, CONVERGED)
     else:
@@ -268,7 +272,7 @@ def _passes(lane: Lane, change: float, before: float, after: float) -> bool:
     A step that promises more than that infeasibility's square must lower the objective by a share of its promise.
     """
     lane.funnel = lane.funnel or max(_FUNNEL, 1.25 * before)
-    if -lane.alpha * lane.predicted > before**2 + 1e-300:
+    if -lane.alpha * lane.predicted > before * before + 1e-300:
         if after <= lane.funnel and change <= 1e-4 * lane.alpha * lane.predicted:
             return True
         if not after < 0.5 * before:

@@ -23,7 +23,7 @@ class Space(NamedTuple):
 @inner
 def sweep(c: Space, which: int) -> None:
     s, t = c.s, c.t
-    sequential = which == BACKWARD or which == FORWARD or which == ROLLOUT
+    sequential = which in (BACKWARD, FORWARD, ROLLOUT)
     for i in range(s.stages if sequential else s.blocks):
         k = s.stages - 1 - i if which == BACKWARD else i if sequential else t[s.leaders + i]
         code = t[s.code + which + (SWEEPS if k >= s.paths else 0)]

@@ -6,10 +6,11 @@ from functools import lru_cache
 
 import numpy as np
 
-from feasym.solvers.control.controller import Action, Controller, Memory, Obstacle, Status
+from feasym.solvers.control.controller import Action, Memory, Obstacle, Status
 from feasym.solvers.control.mpc.ocp import OCP
 from feasym.solvers.control.mpc.sqp import fields as f
 from feasym.solvers.control.mpc.sqp.workspace import Code, Workspace
+from feasym.solvers.control.mpc.staged import StagedMPC
 from feasym.solvers.core.arrays import Floats, Ints
 from feasym.solvers.core.model import Model
 from feasym.solvers.core.tolerance import TOLERANCE
@@ -26,27 +27,15 @@ def _code(model: Model, virtual: VirtualRows) -> Code:
     return Code(OCP(model, virtual))
 
 
-class NonlinearMPC(Controller):
+class NonlinearMPC(StagedMPC):
     """Its memory is each run's last solution. A run's inputs depend on that run alone."""
 
-    memoryless = False
-    solves_each_state = True
-
     def __init__(self, model: Model, mpc: MPC, tuned: tuple[Floats, Floats] | None = None) -> None:
-        super().__init__(model, mpc)
-        self.mpc, self.code = mpc, _code(model, virtual_rows(model.plant, model.problem.constraints, mpc))
-        self.ocp, self.most_iterations = self.code.ocp, mpc.bound(model.plant).iterations or _NO_LIMIT
-        self._runs_a_call, m = _STAGES_A_CALL // len(self.ocp.stages) + 1, len(model.bounds)
-        self._first_input = slice(self.code.inputs[0, 0], self.code.inputs[0, 0] + m)
-        self._spaces: dict[bool, Workspace] = {}
-        self._known = np.tile(self.ocp.usual, (len(self.ocp.stages), 1))
-        self._tuned = self.ocp.values(), model.bounds
-        if tuned:
-            self.retune(*tuned)
-
-    @property
-    def virtual(self) -> VirtualRows:
-        return self.ocp.virtual
+        self.code = _code(model, virtual_rows(model.plant, model.problem.constraints, mpc))
+        super().__init__(self.code.ocp, mpc, tuned)
+        self.most_iterations = mpc.bound(model.plant).iterations or _NO_LIMIT
+        self._runs_a_call, first = _STAGES_A_CALL // len(self.ocp.stages) + 1, self.code.inputs[0, 0]
+        self._first_input, self._spaces = slice(first, first + len(model.bounds)), dict[bool, Workspace]()
 
     def start(self, count: int) -> Memory:
         return np.zeros((count, self.code.starts[-1])).T
@@ -55,10 +44,6 @@ class NonlinearMPC(Controller):
         status, after = self._solve(states, memory, self.most_iterations)
         return Action(after[self._first_input].copy(), status, after, False, after[f.OUTCOME] == f.FEASIBLE)
 
-    @property
-    def limits_iterations(self) -> bool:
-        return self.mpc.iterations is not None
-
     def input_bounds(self, low: Floats, high: Floats, memory: Memory) -> tuple[Floats, Floats]:
         """A plan that is one input throughout, and is the cheapest at every state, is kept."""
         plans = memory[self.code.inputs]
@@ -66,21 +51,15 @@ class NonlinearMPC(Controller):
         return held, held
 
     def preview(self, ahead: Callable[[int], Floats]) -> None:
-        self._known[:, len(self.model.nominal) :] = ahead(len(self._known)).T
+        super().preview(ahead)
         for space in self._spaces.values():
-            space.know(self._known)
+            space.know(self.known)
 
     def retune(self, parameters: Floats, bounds: Floats) -> bool:
-        """The scales and the sampling stay."""
-        if (np.isfinite(bounds) != np.isfinite(self.model.bounds)).any():
-            return False
-        self.arguments, self._tuned = (
-            (self.model, self.mpc, (parameters, bounds)),
-            (self.ocp.values(parameters, bounds), bounds),
-        )
-        for space in self._spaces.values():
-            space.tune(*self._tuned)
-        return True
+        if done := super().retune(parameters, bounds):
+            for space in self._spaces.values():
+                space.tune(self.constants, bounds)
+        return done
 
     def first_status(self, states: Floats) -> Ints:
         """Without the work of making the plan optimal."""
@@ -124,7 +103,7 @@ class NonlinearMPC(Controller):
             else after[self.code.starts[row.step] :][: self.ocp.x.numel() + stage.kind.u.numel()]
         )
         values = (
-            self.ocp.rows_at(stage.kind, point, self._known[row.step], self._tuned[0])
+            self.ocp.rows_at(stage.kind, point, self.known[row.step], self.constants)
             if len(point)
             else stage.weight * 0
         )
@@ -137,12 +116,12 @@ class NonlinearMPC(Controller):
     def _space(self, *, many: bool) -> Workspace:
         if many not in self._spaces:
             space = self._spaces[many] = Workspace(self.code, many=many)
-            space.know(self._known)
-            space.tune(*self._tuned)
+            space.know(self.known)
+            space.tune(self.constants, self.tuned[1] if self.tuned else self.model.bounds)
         return self._spaces[many]
 
     def _solve(self, states: Floats, memory: Memory, iterations: int) -> tuple[Ints, Floats]:
-        count, states = states.shape[1], self.ocp.lifted(states, self._known[0], self._tuned[0])
+        count, states = states.shape[1], self.ocp.lifted(states, self.known[0], self.constants)
         points, before = states.T.astype(float, "C"), np.ascontiguousarray(memory.T)
         after, status, size = np.empty(before.shape), np.empty(count, np.int8), self._runs_a_call
         space = self._space(many=count > _FEW)

@@ -77,7 +77,7 @@ class StageCode:
         self.point, self.next, self.y, self.costate = new(n + m), new(ahead), new(count), new(ahead)
         self.trial, self.found, self.found_costate = new(n + m), new(count), new(ahead)
         self.D, self.e, self.d = new(count), new(count), new(self.z.numel())
-        self.centre = ca.if_else(settings[f.OBJECTIVE], self.y, 0)
+        self.centre = self._centre(self.y)
         sweeps = [self._linearise(), self._backward(), self._forward(), self._judge()]
         sweeps += [
             self._weights(self.found, self.h, self.centre, settings[f.REVISING]),
@@ -91,6 +91,10 @@ class StageCode:
         kind, time = self.kind, self.ocp.model.t
         graphs = tuple(ca.substitute(list(graphs), [kind.slacks], [kind.slack_values]))
         return ca.substitute(list(graphs), [ca.vertcat(self.ocp.x, kind.u), time, *more], [point, ca.SX(0), *values])
+
+    def _centre(self, y: ca.SX) -> ca.SX:
+        """To lower the violation, a limit's multiplier is measured from 0. That makes its term a square."""
+        return ca.vertcat(ca.if_else(self.settings[f.OBJECTIVE], y[: self.limits, 0], 0), y[self.limits :, 0])
 
     def _excess(self, h: ca.SX) -> ca.SX:
         return ca.vertcat(
@@ -148,7 +152,6 @@ class StageCode:
         curvature += ca.hessian(lagrangian, z)[0]
         count = point.numel()
         beside = point + s[f.NUDGE] * self.scale[:count] * (1 + fixed_uniform(count, 1))
-        centre = ca.if_else(s[f.OBJECTIVE], y, 0)
         graphs = (
             kind.cost,
             self.rows,
@@ -170,7 +173,7 @@ class StageCode:
         )
         guess = _clip(ca.if_else(blend, self.found, y + (h >= 0) * 1e-30), self.low, self.high)
         updates.append((self.own.results[f.GAP], ca.sum1(ca.fabs(gap) * self.per_scale[: self.ahead, 0])))
-        return updates + self._merit(cost, h, after) + self._weights(guess, h, centre, s[f.RENEW])
+        return updates + self._merit(cost, h, after) + self._weights(guess, h, self._centre(y), s[f.RENEW])
 
     def _backward(self) -> Updates:
         """Eliminate the inputs from the stage's quadratic, last first. What is left is the parent's cost to go."""
@@ -221,7 +224,7 @@ class StageCode:
             f.GIVE: _largest(ca.fabs(self.softness * (found - self.centre))),
             f.LEFT: ca.sum1(left),
             f.LEFT_SQUARES: ca.sumsqr(left),
-            f.MULTIPLIER: _largest(ca.if_else(self.hard, ca.fabs(found[: self.limits, 0]), 0)),
+            f.MULTIPLIER: _largest(ca.fabs(found[: self.limits, 0])),
         }
         return [(self.found, found), (self.found_costate, costate), *((own.results[k], v) for k, v in results.items())]
 

@@ -20,44 +20,42 @@ def take_run(c: Space, lane: Lane, run: int) -> None:
     s = c.s
     lane.run, lane.best, lane.iterations, lane.restorations = run, math.inf, 0, 0
     lane.searches, lane.optimisations, lane.least, lane.worst_guess = 0, 0, math.inf, 0.0
-    lane.search_outcome, lane.varied = i.GAVE_UP, False
+    lane.search_outcome, lane.varied, lane.scored = i.GAVE_UP, False, False
     c.after[run * s.memory + f.OUTCOME] = f.NO_PLAN
     for j in range(s.states):
         c.w[s.root + j * s.width + lane.column] = c.states[run * s.states + j]
-    if c.before[run * s.memory + f.OUTCOME] > f.NO_PLAN:
-        lane.phase = _WARM
-        load(c, lane, c.before, int(c.before[run * s.memory + f.HINGE]))
-        i.begin(c, lane, False, False, True)
-    else:
+    last, lane.phase = c.before[run * s.memory + f.OUTCOME], _WARM
+    if last == f.NO_PLAN:
         _replay(c, lane, _SCORING, 0)
+        return
+    load(c, lane, c.before, int(c.before[run * s.memory + f.HINGE]))
+    if last == f.FREE:  # if it is still feasible it is still the best, even where a row's derivative says to turn back
+        for j in range(s.inputs):
+            c.w[c.t[s.input_places + 2 * j + 1] + lane.column] = c.w[c.t[s.input_places + 2 * j] + lane.column]
+        i.try_inputs(c, lane)
+    else:
+        i.begin(c, lane, False, False, True)
 
 
 @inner
 def after_attempt(c: Space, lane: Lane) -> None:
     """Start the next attempt, or end the run."""
     s, outcome = c.s, lane.outcome
-    reached = c.after[lane.run * s.memory + f.OUTCOME]
-    spent = lane.iterations >= s.most_iterations
+    reached, spent = c.after[lane.run * s.memory + f.OUTCOME], lane.iterations >= s.most_iterations
+    enough = lane.phase == _WARM or s.convex or not (s.cost_sees_state or lane.multiplier)
+    broken = lane.gaps or lane.worst > TOLERANCE or spent
     if outcome == i.UNAVOIDABLE:
         _finish(c, lane, _PROVEN_INFEASIBLE)
-    elif (reached > f.NO_PLAN and spent) or (
-        outcome == i.CONVERGED and (lane.phase == _WARM or s.convex or reached == f.FREE)
-    ):
+    elif (reached > f.NO_PLAN and spent) or (outcome == i.CONVERGED and enough):
         _finish(c, lane, _SOLVED)
     elif lane.phase == _SCORING:
         _score(c, lane, reached > f.NO_PLAN)
-    elif outcome == i.TRIED:
+    elif outcome == i.TRIED or (outcome == i.FOUND and lane.phase != _SEARCHING):
         i.restart(c, lane, lane.phase == _SEARCHING, True, False)
-    elif outcome == i.FOUND and lane.phase != _SEARCHING:
-        i.restart(c, lane, False, True, False)
-    elif (
-        outcome in (i.STALLED, i.OUT_OF_ITERATIONS)
-        and lane.restorations < 2
-        and (lane.gaps or lane.worst > TOLERANCE or spent)
-    ):
+    elif outcome in (i.STALLED, i.OUT_OF_ITERATIONS) and lane.restorations < 2 and broken:
         lane.restorations += 1
         i.restart(c, lane, True, outcome == i.OUT_OF_ITERATIONS, bool(lane.gaps))
-    elif lane.phase == _WARM:
+    elif not lane.scored:
         _replay(c, lane, _SCORING, 0)
     else:
         _cross_off(c, lane)
@@ -105,22 +103,20 @@ def _scores(c: Space, lane: Lane) -> int:
 def _score(c: Space, lane: Lane, has_plan: bool) -> None:
     """By violation, and then by cost. The first guess is the idle plan."""
     s, at = c.s, _scores(c, lane) + lane.guess
-    c.w[at], c.w[at + s.guesses] = lane.violation + TOLERANCE * lane.cost / (1 + abs(lane.cost)), 0.0
+    c.w[at], c.w[at + s.guesses] = math.inf, 0.0
     if lane.violation < math.inf:
+        c.w[at] = lane.violation + TOLERANCE * lane.cost / (1 + abs(lane.cost))
         lane.worst_guess = max(lane.worst_guess, lane.violation / math.sqrt(s.stages))
-    if has_plan and not s.cost_sees_state and lane.guess == 0:
-        for k in range(s.guesses):
-            c.w[at + k] = math.inf
-    elif lane.guess + 1 < s.guesses:
+    lane.scored = lane.guess + 1 == s.guesses
+    if has_plan and (lane.scored or not (s.cost_sees_state or lane.optimisations)):
+        _optimise(c, lane, c.after[lane.run * s.memory + f.OUTCOME] >= f.OPTIMAL)
+    elif not lane.scored:
         _replay(c, lane, _SCORING, lane.guess + 1)
-        return
-    if has_plan:
-        _optimise(c, lane, False)
-    elif s.unstable or not min(c.w[at], c.w[at - lane.guess]) < math.inf:
+    elif s.unstable or c.w[_scores(c, lane)] == math.inf:
         lane.phase = _SEARCHING
         _from_rest(c, lane, True)
     else:
-        c.w[at - lane.guess] = math.inf
+        c.w[_scores(c, lane)] = math.inf
         _replay(c, lane, _SEARCHING, 0)
 
 
