@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 SOURCES := $(sort $(shell find app codegen models solvers symbolic -type f ! -name '*.pyc'))
 
-.PHONY: demo test test-forever test-oldest lint docs bench clean
+.PHONY: demo test test-forever test-convex test-oldest lint docs bench clean
 
 demo: $(VENV)/run.installed
 	$(BIN)/feasym map braking --horizon 2,5,10,20 --trajectory 9,9
@@ -14,6 +14,10 @@ test: $(VENV)/test.installed
 # Random hard loops, each of whose endless states a plain loop follows for 100,000 steps. `test` draws only a few.
 test-forever: $(VENV)/test.installed
 	FEASYM_LOOPS=525 $(BIN)/python -m pytest -q -n 2 tests/solvers/test_forever.py
+
+# Random convex programs beside IPOPT. `test` draws only a few of these too.
+test-convex: $(VENV)/test.installed
+	FEASYM_PROBLEMS=200 $(BIN)/python -m pytest -q -n 2 tests/solvers/test_mpc_solver.py -k convex
 
 # The same tests, with each dependency held at the lowest version that pyproject.toml allows.
 test-oldest:

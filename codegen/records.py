@@ -37,7 +37,7 @@ class Record:
         return self.adopt(ca.SX.sym("field", *shape))
 
     def keep(self, values: ca.SX, updates: Updates) -> ca.SX:
-        """The matrix as later code reads it. Constants and repeated entries take no field, so that code stays sparse."""
+        """The matrix as later code reads it. Constants and repeated entries take no field, so it stays sparse."""
         fields: dict[int, ca.SX] = {}
         entries = []
         for value in values.nonzeros():
@@ -55,7 +55,7 @@ class Record:
 
 
 class Update:
-    """`void(double *first, double *second, ...)`, with a pointer to each record. All values are read before any is set."""
+    """`void(double *first, double *second, ...)`, with a pointer to each record. No value sees another's update."""
 
     def __init__(self, records: Sequence[Record], updates: Updates) -> None:
         self.targets = [

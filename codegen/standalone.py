@@ -9,6 +9,7 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
+import llvmlite
 import llvmlite.binding as llvm
 import numpy as np
 
@@ -26,7 +27,8 @@ class Standalone:
 
     def __init__(self, name: str, dtypes: Sequence[Any], sources: Iterable[Path]) -> None:
         self._name, self._dtypes = name, [np.dtype(each) for each in dtypes]
-        self._digest = cache.digest_of([*sources, Path(__file__), Path(__file__).with_name("jit.py")])
+        digest = cache.digest_of([*sources, Path(__file__), Path(__file__).with_name("jit.py")])
+        self.key = cache.key_of(name, digest, llvmlite.__version__, *host())
         self._entry: Callable[..., None] | None = None
         self._lock = threading.Lock()
 
@@ -40,11 +42,8 @@ class Standalone:
         return lambda *rest, alive=first: entry(*addresses, *map(ctypes.addressof, map(_FIRST_BYTE, rest)))
 
     def _load(self) -> Callable[..., None]:
-        key, kind = (
-            cache.key_of(self._name, self._digest, *host()),
-            ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * len(self._dtypes)),
-        )
-        if (stored := cache.read(key)) is not None:
+        kind = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * len(self._dtypes))
+        if (stored := cache.read(self.key)) is not None:
             return kind(address_of(stored.decode(), "entry"))
         import numba
 
@@ -54,7 +53,7 @@ class Standalone:
         signature = numba.void(*(numba.types.CPointer(numba.from_dtype(each)) for each in self._dtypes))
         self._compiled = compiled = numba.cfunc(signature, error_model="numpy")(function)
         if source := _self_contained(compiled.inspect_llvm(), compiled.native_name):
-            cache.write(key, source.encode())
+            cache.write(self.key, source.encode())
         return kind(compiled.address)
 
 

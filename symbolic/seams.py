@@ -20,7 +20,7 @@ def seam_notes(problem: Problem) -> list[str]:
             )
             if low.is_Number and high.is_Number and low.is_finite and abs(high - low) > 1e-9 * (1 + abs(low)):
                 notes.append(
-                    f"The cost jumps by {float(abs(high - low)):.3g} where {state.name} wraps round. To measure an angle the "
-                    f"short way, write wrap({state.name} - goal) in place of {state.name} - goal."
+                    f"The cost jumps by {float(abs(high - low)):.3g} where {state.name} wraps round. To measure an "
+                    f"angle the short way, write wrap({state.name} - goal) in place of {state.name} - goal."
                 )
     return notes

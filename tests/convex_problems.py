@@ -12,7 +12,7 @@ KINDS = ("squares", "1-norm", "max-norm", "mixed", "soft", "quartic", "ball", "r
 
 @dataclass
 class Convex:
-    """In the units z = (x - origin) / size and v = u / reach, the plant is z' = A z + B v, with |z| <= 2 and |v| <= 1."""
+    """With z = (x - origin) / size and v = u / reach, the plant is z' = A z + B v, with |z| <= 2 and |v| <= 1."""
 
     kind: str
     A: np.ndarray

@@ -50,7 +50,7 @@ class RunningController(Configured):
 
     @property
     def converged(self) -> bool:
-        """Whether the last call's plan met the optimality conditions. If it gave an input all the same, it is feasible."""
+        """Whether the last call's plan met the optimality conditions. One that did not is feasible all the same."""
         return self._solved_at is not None and not self._unconverged
 
     @property

@@ -3,8 +3,9 @@
 from contextlib import suppress
 
 from feasym.solvers.control.controller import Controller
+from feasym.solvers.control.mpc.exact_ifr import WithExactIFR
 from feasym.solvers.control.mpc.regions.mpc import LinearMPC
-from feasym.solvers.control.mpc.regions.program import NotConvexError, is_quadratic
+from feasym.solvers.control.mpc.regions.program import NotConvexError, is_linear, is_quadratic
 from feasym.solvers.core.model import Model, lowered
 from feasym.symbolic.errors import ModelError
 from feasym.symbolic.mpc import INVARIANT, MPC
@@ -33,4 +34,5 @@ def mpc_controller(model: Model, mpc: MPC, varying: bool) -> Controller:
             return LinearMPC(model, mpc, computed)
     from feasym.solvers.control.mpc.sqp.mpc import NonlinearMPC  # it loads LLVM, which linear maps do without
 
-    return NonlinearMPC(model, mpc)
+    own = NonlinearMPC(model, mpc)
+    return WithExactIFR(own, mpc) if is_linear(model, virtual) and not varying else own

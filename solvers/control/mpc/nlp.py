@@ -19,7 +19,7 @@ from feasym.symbolic.rows import virtual_rows
 
 
 class CasadiMPC(StagedMPC):
-    """Its memory is whether each run has a plan, the iterations that took, and then each step's input and next state."""
+    """Its memory is whether each run has a plan, the iterations that took, and each step's input and next state."""
 
     def __init__(self, model: Model, mpc: MPC, tuned: tuple[Floats, Floats] | None = None) -> None:
         super().__init__(OCP(model, virtual_rows(model.plant, model.problem.constraints, mpc)), mpc, tuned)
@@ -75,7 +75,7 @@ class CasadiMPC(StagedMPC):
         return NonlinearMPC(self.model, self.mpc)
 
     def _take_free_plans(self, states: Floats, after: Memory, status: Ints) -> None:
-        """Where the cheapest input of all keeps every row when it is held, that is the answer. A solver only nears it."""
+        """Where holding the cheapest input of all keeps every row, that is the answer, which a solver only nears."""
         own = self._own
         memory = own.act(states, own.act(states, own.start(len(status))).memory).memory
         held = own.input_bounds(states, states, memory)[0]
@@ -86,7 +86,7 @@ class CasadiMPC(StagedMPC):
         )[:, free]
 
     def _starts(self, x: Floats, memory: Memory) -> Iterator[tuple[Floats, Floats]]:
-        """The last solution a step on, on the same turn of each angle; then the state at rest under some held inputs."""
+        """The last solution a step on, on the same turn of each angle; then the state held, with some held inputs."""
         horizon, m = self.nlp.horizon, self.nlp.m
         if memory[0] == FREE:
             plan = np.tile(memory[2 : 2 + m, None], horizon)

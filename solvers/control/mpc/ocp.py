@@ -1,8 +1,8 @@
 """An MPC as an optimal control problem in stages, which every back end solves:
 
-    minimise Σ_k cost(x_k, u_k, t_k)   subject to  x_k = next(x_p, u_p) for the parent p of k,  and  rows(x_k, u_k, t_k) <= 0.
+    minimise Σ_k cost(x_k, u_k, t_k)   subject to  rows(x_k, u_k, t_k) <= 0,  x_k = next(x_p, u_p) for k's parent p.
 
-The t_k are the slacks of convex kinks. A barrier's h(x) of the step before is one more state, so each row has one stage.
+The t_k are the slacks of convex kinks. A barrier's h(x) of the step before is one more state, so a row has one stage.
 Rows are divided by their scales, and the cost by its typical size.
 """
 
@@ -64,7 +64,7 @@ class OCP:
     """Every number that a parameter can change is a symbol of `constants`, so that a sweep compiles once.
 
     known: the disturbances and signals, which each stage has values of its own for.
-    parents: of each stage, before it in the order. By default they form a chain; a tree's leaves all lie at the horizon.
+    parents: of each stage, before it in the order. By default they form a chain. Leaves lie at the horizon, last.
     """
 
     def __init__(self, model: Model, virtual: VirtualRows, parents: tuple[int, ...] | None = None) -> None:
@@ -97,7 +97,7 @@ class OCP:
 
         costs = model.lower([cost.stage, cost.terminal])
         self.unit, tie_break, concave = _cost_scale(model, costs)
-        self.cost_sees_state = concave or bool(ca.depends_on(costs, model.x))
+        self.cost_sees_state = concave or ca.depends_on(costs, model.x) or any(row.weight for row in virtual.rows)
         self._per_unit, origin = self.constant([1 / self.unit]), self.constant(scales.input_origin)
         self._tie_break = tie_break / 2 * ca.sumsqr((model.u - origin) * self.per_input)
         self.path, self.leaf = self._kind(cost.stage, last=False), self._kind(cost.terminal, last=True)

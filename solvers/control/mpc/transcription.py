@@ -1,4 +1,4 @@
-"""An OCP by multiple shooting, for CasADi's solvers. No solver's status is believed: a plan is feasible if it replays."""
+"""An OCP by multiple shooting, for CasADi's solvers. No status is believed: a plan is feasible if it replays."""
 
 from functools import cached_property
 from typing import Any

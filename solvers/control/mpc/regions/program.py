@@ -5,8 +5,7 @@ With the scaled state ξ = [(x - origin) / scale, 1] it is
     minimise ½|z|² + c·z + Σ penalty_j max(0, (G z - W ξ)_j)   subject to  G z <= W ξ  on the hard rows.
 
 The inputs are u_i = K_i x_i + T_i z_i, with K and T from the cost's Riccati recursion. That makes the Hessian
-the identity, and keeps an unstable plant well conditioned over a long horizon. The slack of each convex kink in the
-cost is one more entry of z.
+the identity, and keeps an unstable plant well conditioned over a long horizon.
 """
 
 from dataclasses import dataclass
@@ -19,15 +18,11 @@ import sympy as sp
 from feasym.solvers.core.arrays import Floats, Ints
 from feasym.solvers.core.model import Model
 from feasym.solvers.core.tolerance import EPSILON, TIE_BREAK, Scales
-from feasym.symbolic.algebra import substitute, symbols_in
+from feasym.symbolic.algebra import symbols_in
 from feasym.symbolic.errors import ModelError
-from feasym.symbolic.kinks import Slacks
-from feasym.symbolic.plant import Plant
 from feasym.symbolic.rows import VirtualRows
 
 MAX_ENTRIES = 50_000_000
-_FLAT = 1e-6  # the tie-break against a linear cost's gradient. It is small enough to leave the optimum at its vertex.
-_MOST_SLACKS = 100  # beyond them dense algebra is far slower than the Riccati solver
 
 
 class NotConvexError(Exception):
@@ -38,7 +33,7 @@ class NotConvexError(Exception):
 class Program:
     """Rows are divided by their scales, so one tolerance serves them all.
 
-    source, row_scale: the virtual row behind each row (-1 for an input's bound or a kink's piece), and what it was divided by.
+    source, row_scale: the virtual row behind each row (-1 for an input's bound), and what it was divided by.
     later: the same row a step later, or the row itself.
     conditions: rows that no input can move; they hold where `conditions @ ξ <= 0`.
     plan: the scaled inputs (step, input, column), as a map of [z, ξ].
@@ -74,31 +69,16 @@ class Program:
         return np.minimum(np.maximum(inputs, self.bounds[:, :1]), self.bounds[:, 1:])
 
 
-@dataclass(frozen=True)
-class Kinked:
-    """A cost as a `smooth` part, and for each convex kink its weight and the pieces that it is the largest of."""
-
-    smooth: sp.Expr
-    kinks: list[tuple[sp.Expr, list[sp.Expr]]]
-
-    @classmethod
-    def of(cls, plant: Plant, cost: sp.Expr) -> "Kinked":
-        smooth = (slacks := Slacks(plant)).smooth(cost)
-        kinks = [(sp.diff(smooth, slack), pieces) for slack, pieces in slacks.pieces.items()]
-        if any(part.has(*slacks.pieces) for weight, pieces in kinks for part in (weight, *pieces)):
-            return cls(cost, [])
-        return cls(substitute(smooth, dict.fromkeys(slacks.pieces, sp.S.Zero)), kinks)
+def is_linear(model: Model, virtual: VirtualRows, *more: sp.Expr) -> bool:
+    """Whether the plant and the rows are. Neither they nor `more` may see an angle that wraps round."""
+    plant, h = model.plant, [limit.h for limit in virtual.limits]
+    wraps = not symbols_in(*map(plant.expand, (*h, *more))).isdisjoint(plant.x[index] for index in model.periodic)
+    return plant.is_linear and plant.degree(*h) <= 1 and not wraps
 
 
 def is_quadratic(model: Model, virtual: VirtualRows) -> bool:
-    plant, cost, h = model.plant, model.problem.cost, [limit.h for limit in virtual.limits]
-    seen = symbols_in(*map(plant.expand, (cost.stage, cost.terminal, *h)))
-    if not plant.is_linear or not seen.isdisjoint(plant.x[index] for index in model.periodic):
-        return False
-    stage, terminal = (Kinked.of(plant, each) for each in (cost.stage, cost.terminal))
-    pieces = [piece for _, pieces in stage.kinks + terminal.kinks for piece in pieces]
-    few = virtual.horizon * len(stage.kinks) + len(terminal.kinks) <= _MOST_SLACKS
-    return few and plant.degree(*h, *pieces) <= 1 and plant.degree(stage.smooth, terminal.smooth) <= 2
+    costs = model.problem.cost.stage, model.problem.cost.terminal
+    return is_linear(model, virtual, *costs) and model.plant.degree(*costs) <= 2
 
 
 def require_room(model: Model, virtual: VirtualRows) -> None:
@@ -113,13 +93,8 @@ def condense(model: Model, virtual: VirtualRows) -> Program:
     size = horizon * m
     require_room(model, virtual)
     dynamics = model.affine((model.next_state - ca.DM(scales.state_origin)) / ca.DM(scales.state))
-    costs = [Kinked.of(model.plant, cost) for cost in (model.problem.cost.stage, model.problem.cost.terminal)]
-    each, last = ([_kink(model, *kink) for kink in cost.kinks] for cost in costs)
-    kinks = [(i, *kink) for i in range(horizon + 1) for kink in (each if i < horizon else last)]
-    steepest, size = max((weight for _, weight, _ in kinks), default=0.0), size + len(kinks)
-    stage, terminal, gains = _normalised(
-        dynamics, *(_quadratic(model, cost.smooth) for cost in costs), horizon, steepest
-    )
+    stage, terminal = (_quadratic(model, cost) for cost in (model.problem.cost.stage, model.problem.cost.terminal))
+    stage, terminal, gains = _normalised(dynamics, stage, terminal, horizon)
 
     # path[i] maps [z, ξ] to the scaled [x_i, u_i, 1].
     path = np.zeros((horizon + 1, n + m + 1, size + n + 1))
@@ -138,10 +113,6 @@ def condense(model: Model, virtual: VirtualRows) -> Program:
     h_scale = model.limit_scales if virtual.limits == model.limits else model.row_scales(lowered)
     rows = [h[row.limit] @ (path[row.step] - row.decay * path[row.earlier]) for row in virtual.rows]
     bound_rows = [bound @ path[i] for i in range(horizon) for bound in bounds]
-    for column, (i, weight, pieces) in enumerate(kinks, horizon * m):
-        root = np.sqrt(_FLAT * steepest * stage[-1, -1])
-        c[column] = weight * stage[-1, -1] / root
-        bound_rows += list(pieces @ path[i] - np.eye(1, size + n + 1, column) / root)
     matrix = np.array(rows + bound_rows).reshape(-1, size + n + 1)
     if not (np.isfinite(matrix).all() and np.isfinite(c).all()):
         raise ModelError(f"[mpc] horizon: predictions over {horizon} steps overflow; shorten it or weigh the states.")
@@ -186,12 +157,6 @@ def _quadratic(model: Model, cost: object) -> Floats:
     return np.vstack([rows, np.append(rows[:, -1], 1.0)])
 
 
-def _kink(model: Model, weight: sp.Expr, pieces: list[sp.Expr]) -> tuple[float, Floats]:
-    """Its weight and its pieces on the scaled [x, u, 1], in units of its own scale."""
-    scale = model.row_scales(lowered := model.lower(pieces)).max()
-    return model.plant.number(weight) * scale, model.affine(lowered) / scale
-
-
 def _bounds(model: Model) -> Floats:
     """The finite bounds of the inputs as rows on the scaled [x, u, 1]."""
     scales = model.scales
@@ -202,7 +167,7 @@ def _bounds(model: Model) -> Floats:
 
 
 def _normalised(
-    dynamics: Floats, stage: Floats, terminal: Floats, horizon: int, steepest: float
+    dynamics: Floats, stage: Floats, terminal: Floats, horizon: int
 ) -> tuple[Floats, Floats, list[tuple[Floats, Any]]]:
     """The cost with ties broken and its first curvature scaled to 1, and each step's K and T for it."""
     n = len(dynamics)
@@ -213,8 +178,8 @@ def _normalised(
         raise NotConvexError
     definite = own.all() and np.linalg.eigvalsh(stage[u, u] / np.outer(own, own)).min(initial=1.0) > 1e-10
     if not definite and curvatures.min() <= 1e-10 * top:
-        gradient = max(np.abs(stage[-1, :-1]).max(), np.abs(terminal[-1, :-1]).max(), steepest)
-        tie_break = (TIE_BREAK * top if top > _FLAT * gradient else _FLAT * gradient) or 1.0
+        gradient = max(np.abs(stage[-1, :-1]).max(), np.abs(terminal[-1, :-1]).max())
+        tie_break = (TIE_BREAK * top if top > 1e-6 * gradient else 1e-6 * gradient) or 1.0
         stage, at = stage.copy(), np.arange(n, len(stage) - 1)
         stage[at, at] += tie_break
     steps = riccati(dynamics, stage, terminal, horizon)

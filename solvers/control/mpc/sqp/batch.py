@@ -8,6 +8,8 @@ from feasym.solvers.control.mpc.sqp import iteration as i
 from feasym.solvers.control.mpc.sqp.lanes import Space, sweep, tell
 from feasym.solvers.control.mpc.sqp.starts import after_attempt, take_run
 
+_REPEATS = 3
+
 
 def solve_batch(
     sizes: Any, lane_records: Any, t: Any, w: Any, states: Any, before: Any, after: Any, status: Any
@@ -35,7 +37,7 @@ def solve_batch(
 
         # The cheap sweeps are repeated a few times, so that more lanes share the dear one.
         repeats += 1
-        if not (waiting >> need & 1 and need != i.DERIVATIVES and repeats < s.repeats):
+        if not (waiting >> need & 1 and need != i.DERIVATIVES and repeats < _REPEATS):
             need, repeats = need % 3 + 1, 0
             while not waiting >> need & 1:
                 need = need % 3 + 1

@@ -90,7 +90,7 @@ def _look_beside(c: Space, lane: Lane) -> None:
 
 @inner
 def _damp(c: Space, lane: Lane, factor: float) -> None:
-    """The step minimises |violation|² / 2 size + δ |d|² / 2. With δ in proportion to the size, it ends quadratically."""
+    """The step minimises |violation|² / 2 size + δ |d|² / 2. As δ falls with the size, it ends quadratically."""
     size = max(lane.norm, lane.gap, f.SOFTNESS)
     lane.trust *= factor
     lane.damping = lane.trust * (size / c.s.stages + 1e-11 / size)
@@ -267,7 +267,7 @@ def after_trial(c: Space, lane: Lane) -> None:
 
 @inner
 def _passes(lane: Lane, change: float, before: float, after: float) -> bool:
-    """The funnel of Gould and Toint. The infeasibility, `before` and `after` the trial, stays under a bound that shrinks.
+    """The funnel of Gould and Toint. The infeasibility, `before` and `after` the trial, stays under a falling bound.
 
     A step that promises more than that infeasibility's square must lower the objective by a share of its promise.
     """
@@ -275,7 +275,7 @@ def _passes(lane: Lane, change: float, before: float, after: float) -> bool:
     if -lane.alpha * lane.predicted > before * before + 1e-300:
         if after <= lane.funnel and change <= 1e-4 * lane.alpha * lane.predicted:
             return True
-        if not after < 0.5 * before:
+        if not (after < 0.5 * before and change < 1e3 * before):  # it may still earn its keep by mending
             return False
     if after > 0.99 * lane.funnel or before == 0:
         return False

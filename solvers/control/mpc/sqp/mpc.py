@@ -9,7 +9,8 @@ import numpy as np
 from feasym.solvers.control.controller import Action, Memory, Obstacle, Status
 from feasym.solvers.control.mpc.ocp import OCP
 from feasym.solvers.control.mpc.sqp import fields as f
-from feasym.solvers.control.mpc.sqp.workspace import Code, Workspace
+from feasym.solvers.control.mpc.sqp.code import Code
+from feasym.solvers.control.mpc.sqp.workspace import Workspace
 from feasym.solvers.control.mpc.staged import StagedMPC
 from feasym.solvers.core.arrays import Floats, Ints
 from feasym.solvers.core.model import Model

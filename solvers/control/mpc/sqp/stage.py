@@ -76,6 +76,8 @@ class StageCode:
         count = self.rows.numel()
         self.point, self.next, self.y, self.costate = new(n + m), new(ahead), new(count), new(ahead)
         self.trial, self.found, self.found_costate = new(n + m), new(count), new(ahead)
+        self.iterate = ca.vertcat(self.point, self.y, self.costate)
+        self.solution = ca.vertcat(self.trial, self.found, self.found_costate)
         self.D, self.e, self.d = new(count), new(count), new(self.z.numel())
         self.centre = self._centre(self.y)
         sweeps = [self._linearise(), self._backward(), self._forward(), self._judge()]

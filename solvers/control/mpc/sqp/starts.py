@@ -1,4 +1,4 @@
-"""Where the attempts of a solve start. One local failure is not infeasibility, and one local optimum may be a poor one."""
+"""Where a solve's attempts start. One local failure is not infeasibility, and one local optimum may be a poor one."""
 
 import math
 
@@ -10,7 +10,7 @@ from feasym.solvers.control.mpc.sqp.lanes import Lane, Space, hold, load
 from feasym.solvers.core.tolerance import TOLERANCE
 
 _WARM, _SCORING, _SEARCHING, _OPTIMISING = range(4)
-_MOST_SEARCHES, _RETRIES = 24, 3
+_MOST_SEARCHES, _STARTS, _RETRIES = 24, 3, 3
 _SOLVED, _PROVEN_INFEASIBLE = int(Status.SOLVED), int(Status.PROVEN_INFEASIBLE)
 _INFEASIBLE, _UNDECIDED = int(Status.INFEASIBLE), int(Status.UNDECIDED)
 
@@ -144,7 +144,7 @@ def _optimise(c: Space, lane: Lane, converged: bool) -> None:
     """From the best plan so far, then from rest, then from guesses."""
     count = lane.optimisations
     lane.phase, lane.optimisations, lane.restorations = _OPTIMISING, count + 1, 0
-    if count >= c.s.starts + (0 if converged else _RETRIES):
+    if count >= _STARTS + (0 if converged else _RETRIES):
         _finish(c, lane, _SOLVED)
     elif count == 0:
         lane.guess = -1
