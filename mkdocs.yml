@@ -30,6 +30,7 @@ nav:
       - Practical features: practical-features.md
   - Safety:
       - Maps: maps.md
+      - Solving the MPC: mpc.md
       - The largest EFR: largest-efr.md
       - The safety filter: safety-filter.md
       - Proofs: proofs.md

@@ -100,10 +100,8 @@ def main(samples=100_000, rows=1_000_000, intervals=400):
     long_log(rows)
     for name, degree in (("two_link_arm", 6), ("satellite", 4)):
         (ours, cost), _ = fresh(solve, name, degree)
-        one, optimum = timed(shooting(name, intervals), 5)
-        row(
-            f"solve {name}, degree {degree}", ours, "100 IPOPT solves", 100 * one, f"costs {cost:.4f} and {optimum:.4f}"
-        )
+        optimum = shooting(name, intervals)()
+        row(f"solve {name}, degree {degree}", ours, note=f"cost {cost:.4f}; IPOPT's open-loop optimum {optimum:.4f}")
 
 
 if __name__ == "__main__":

@@ -12,11 +12,10 @@ from harness import duration, fresh, process, timed
 import feasym as fs
 
 HEADER = ["job", "peer", "its run", "Python, again", "Python, first", "command", "command, empty cache", "answers"]
-PLANTS = sorted(str(path) for path in (Path(__file__).parent / "plants").glob("*.toml"))
-# What a peer's script imports. Those that draw also save a picture, as the commands do.
+PLANTS = [str(Path(__file__).parent / "plants" / f"{name}.toml") for name in ("maglev", "servo", "tanks")]
+# What a peer's script imports. Each also saves a picture, as the commands do.
 SCRIPTS = {
     "hj-reachability": "hj_reachability",
-    "SymPy and cc": "sympy",
     "plain NumPy": "numpy",
     "pycaputo": "pycaputo",
     "do-mpc": "do_mpc",
@@ -53,7 +52,7 @@ def measure(job, model, size, folder):
     cells = ["", ""]
     if found := fresh(peer_of, job, model, size)[0]:
         name, building, running, theirs = found
-        script = f"import {SCRIPTS.get(name, 'casadi')}; {DRAWING * (job != 'export')}"
+        script = f"import {SCRIPTS.get(name, 'casadi')}; {DRAWING}"
         whole = timed(lambda: process("-W", "ignore", "-c", script, **cache), 2)[0] + building + running
         peers, cells, answer = (
             [running, building + running, whole, whole],

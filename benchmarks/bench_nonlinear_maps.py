@@ -1,6 +1,7 @@
-"""Maps of nonlinear MPCs. Each time is of the first call in a fresh process, so it includes loading Numba."""
+"""Maps of nonlinear MPCs on one core, as the loops beside them are. Each time is of the first call in a process."""
 
 import multiprocessing
+import os
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
 
@@ -16,6 +17,7 @@ EVERY = 11  # the slow baselines run on every 11th node, and their time is scale
 
 
 def ours(model, closed_loop):
+    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
     problem, feasibility_map = fs.load(model), fs.feasibility_map
     seconds, region = timed(lambda: feasibility_map(problem, at=SLICES[model], closed_loop=closed_loop))
     return seconds, region.ifr.ravel().tolist(), (region.labels == fs.Label.ENDLESS).ravel().tolist()

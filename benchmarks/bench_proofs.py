@@ -1,4 +1,4 @@
-"""Interval bounds beside mpmath.iv, and whole proofs beside a solver loop's map of the limited pendulum."""
+"""Interval bounds beside mpmath.iv, and whole proofs, which have no peer."""
 
 import sys
 from pathlib import Path
@@ -6,7 +6,6 @@ from pathlib import Path
 import casadi as ca
 import numpy as np
 import sympy as sp
-from bench_nonlinear_maps import EVERY, baseline
 from harness import row, timed
 from mpmath import iv
 
@@ -45,25 +44,24 @@ def per_box(problem, value, policy, budget):
     return ours / outcome.judged, "mpmath.iv", theirs / len(some), f"our bounds are {ratio:.2f} times as wide"
 
 
-def main(budget=1_000_000, every=EVERY):
+def main(budget=1_000_000):
     pendulum, limited, dubins, arm = map(fs.load, ("pendulum", "limited_pendulum", "dubins", "two_link_arm"))
     solution, oscillator = fs.solve_hjb(pendulum, degree=6), van_der_pol()
     quadratic = fs.certify(oscillator, QUADRATIC).value
     row("a box of the pendulum's degree-6 dV/dt", *per_box(pendulum, solution.value, solution.policy, budget // 10))
     row("a box of the oscillator's dV/dt", *per_box(oscillator, quadratic, (), budget // 10))
 
-    peer = "sqp loop's map", baseline("limited_pendulum", "sqp", 200, every)[0]
     for name, problem, given, policy in (
         ("pendulum, degree 6", pendulum, solution, solution.policy),
         ("reversed Van der Pol", oscillator, QUADRATIC, ()),
     ):
         seconds, found = timed(lambda: fs.certify(problem, given, budget=budget))  # noqa: B023
         share = found.level / sampled_level(problem, found.value, policy)
-        row(f"level set, {name}", seconds, *peer, f"{share:.1%} of the sampled level")
+        row(f"level set, {name}", seconds, note=f"{share:.1%} of the sampled level")
     region = fs.largest_efr(limited)
     seconds, found = timed(lambda: fs.certify(limited, region, budget=budget))
     inner, outer = np.array(found.shares) / pendulum_share()
-    row("inner and outer sets, limited pendulum", seconds, *peer, f"{inner:.1%} and {outer:.1%} of the true set")
+    row("inner and outer sets, limited pendulum", seconds, note=f"{inner:.1%} and {outer:.1%} of the true set")
 
     region = fs.largest_efr(dubins, grid=41)
     seconds, found = timed(lambda: fs.certify(dubins, region, budget=budget))

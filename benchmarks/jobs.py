@@ -1,15 +1,13 @@
-"""Each job as a Python call and as a command, with its peer. `size` is 0 for small and 1 for large.
+"""Each job as a Python call and as a command, with its peer where one does the same job.
 
-A job gives its command's words, its call and a function that puts the call's answer in a few words. A peer gives the
-seconds that it takes to set up and to run, and its answer.
+`size` is 0 for small and 1 for large. A job gives its command's words, its call and a function that puts the call's
+answer in a few words. A peer gives the seconds that it takes to set up and to run, and its answer.
 """
 
-import subprocess
 import tempfile
 from pathlib import Path
 
 import numpy as np
-import sympy as sp
 from harness import timed
 
 import feasym as fs
@@ -22,18 +20,14 @@ def start_of(problem):
     return problem.plant.window @ [0.45, 0.55]
 
 
-def some_states(problem, count):
-    return np.random.default_rng(0).uniform(*problem.plant.window.T, (count, len(problem.plant.x)))
-
-
 def unconstrained(problem):
     return problem.replace(constraints=())
 
 
-def loop_of(problem, solver=None):
+def loop_of(problem):
     from solver_loop import SolverLoop
 
-    return timed(lambda: SolverLoop(problem, solver or ("daqp" if problem.plant.is_linear else "sqp")))
+    return timed(lambda: SolverLoop(problem, "daqp" if problem.plant.is_linear else "sqp"))
 
 
 def followed(count):
@@ -129,18 +123,6 @@ def constrain_job(problem, size, _):
     )
 
 
-def constrain_peer(problem, _):
-    """What a policy saves: the model's own MPC, solved from 100 states."""
-    building, loop = loop_of(problem, "ipopt")
-    states, idle = some_states(problem, 100).T, np.clip(0.0, loop.low, loop.high)[:, None]
-    seconds, _ = timed(lambda: loop.solve(states, np.tile(idle, 100)))
-    return "100 IPOPT solves", building, seconds, f"MPC's {closed_loop_cost(problem, None)}"
-
-
-def solve_peer(problem, size):
-    return constrain_peer(unconstrained(problem), size)
-
-
 def certify_job(problem, size, _):
     def call():
         return fs.certify(problem, fs.largest_efr(problem, grid=GRID[size]))
@@ -148,33 +130,8 @@ def certify_job(problem, size, _):
     return ["largest", "--grid", GRID[size], "--certify"], call, lambda region: f"{region.proven.mean():.1%} proven"
 
 
-def certify_peer(problem, size):
-    return "CasADi loop's map", *map_peer(problem, size)[1:3], "proves none"
-
-
 def export_job(problem, _, folder):
     return ["export", "--target", "c"], lambda: fs.export(problem, folder, target="c"), lambda _: "verified"
-
-
-def export_peer(problem, _):
-    """The step map and its Jacobian printed by SymPy, and compiled."""
-    plant = problem.plant
-
-    def write():
-        x, f = sp.Matrix(plant.x), sp.Matrix(plant.f).applyfunc(plant.bind)
-        slopes = [f]
-        for share in (0.5, 0.5, 1):
-            slopes.append(f.xreplace(dict(zip(x, x + share * plant.dt * slopes[-1], strict=True))))
-        after = x + plant.dt / 6 * (slopes[0] + 2 * slopes[1] + 2 * slopes[2] + slopes[3])
-        shared, outputs = sp.cse([*after, *after.jacobian([*plant.x, *plant.u])], sp.numbered_symbols("c"))
-        lines = [f"double {name} = {sp.ccode(value)};" for name, value in shared]
-        lines += [f"out[{index}] = {sp.ccode(value)};" for index, value in enumerate(outputs)]
-        head = ", ".join(f"double {name}" for name in (*plant.x, *plant.u))
-        with tempfile.TemporaryDirectory() as folder:
-            Path(folder, "step.c").write_text(f"#include <math.h>\nvoid step({head}, double *out) {{{''.join(lines)}}}")
-            subprocess.run(["cc", "-O2", "-c", "step.c"], cwd=folder, check=True)
-
-    return "SymPy and cc", 0.0, timed(write)[0], "one RK4 step, not verified"
 
 
 def report_job(problem, _, folder):

@@ -82,6 +82,16 @@ class LookUp:
         ]
 
 
+class Hinges(LookUp):
+    """The same straight lines as a sum of |s - knot|, in which each kink can be rounded off."""
+
+    def at(self, s: sp.Expr) -> sp.Expr:
+        gradients = [0, *(gradient for _, gradient in self._coefficients), 0]
+        turns = [after - before for before, after in pairwise(gradients)]
+        hinges = (turn * sp.Abs(s - knot, evaluate=False) for turn, knot in zip(turns, self.x, strict=True))
+        return sp.Add(self.y[0], self.y[-1], *hinges) / 2
+
+
 def _column(given: Any, scope: Scope) -> tuple[sp.Expr, ...]:
     """A list of values, or the name of a list-valued parameter."""
     if isinstance(given, str | sp.Symbol):

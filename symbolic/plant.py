@@ -17,7 +17,7 @@ from feasym.symbolic.algebra import TIME, degree, nodes, prev, rewrite, substitu
 from feasym.symbolic.declarations import Table, declare, in_order, overridden, parameter_values, real, written_out
 from feasym.symbolic.errors import ModelError, choice, located, shorten, suggestion
 from feasym.symbolic.expressions import Expression, expression
-from feasym.symbolic.lookup import LookUp
+from feasym.symbolic.lookup import Hinges, LookUp
 from feasym.symbolic.parsing import Scope, fold
 from feasym.symbolic.sizes import require_floats
 from feasym.symbolic.timing import KINDS, check_order, check_step, check_substeps, chosen_method
@@ -243,6 +243,11 @@ class Plant:
             signals[name] = form | {"nominal": values[name]}
         parameters = overridden(self.parameters, {name: value for name, value in values.items() if name not in signals})
         return self.replace(parameters=parameters, signals=signals) if values else self
+
+    def with_hinges(self) -> "Plant":
+        """The same plant, with each linear table written by `Hinges`."""
+        tables = {name: Hinges(t.x, t.y, t.kind) if t.kind == "linear" else t for name, t in self.tables.items()}
+        return _restore(self.__reduce__()[1][0] | {"tables": tables})
 
     def __hash__(self) -> int:
         return hash((self.states, self.inputs, tuple(self.dynamics.values())))

@@ -16,6 +16,7 @@ import numpy as np
 import sympy as sp
 
 from feasym.codegen.targets.numpy import column_kernel
+from feasym.solvers.control.mpc.smoothing import has_kinks
 from feasym.solvers.core.arrays import Floats, Ints, Mask
 from feasym.solvers.core.model import Kernel, Model
 from feasym.solvers.core.tolerance import TIE_BREAK, TOLERANCE
@@ -163,6 +164,12 @@ class OCP:
             if np.linalg.eigvalsh(values).min() < -1e-12 * np.abs(values).max():
                 return False
         return True
+
+    @cached_property
+    def has_kinks(self) -> bool:
+        """Other than those that slacks and the rows of an `or` have taken care of."""
+        curved = [self._h[k] for k, limit in enumerate(self.virtual.limits) if limit.h.func is not sp.Min]
+        return has_kinks(ca.vertcat(self.model.f, self.path.cost, self.leaf.cost, *curved))
 
     def _kind(self, cost: sp.Expr, *, last: bool) -> StageKind:
         model, limits, slacks = self.model, self.virtual.limits, Slacks(self.model.plant)

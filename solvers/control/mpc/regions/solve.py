@@ -74,7 +74,7 @@ class Solver:
         rows = np.argsort(~guessed, 0, stable=True)[:size].T
         used, runs = np.take_along_axis(guessed.T, rows, 1), np.arange(len(rows))[:, None]
         A, b = G[rows] * used[:, :, None], (limits / self.norms).T[runs, rows] * used
-        gram, z, y = A @ A.mT + np.eye(size) * np.where(used, 1e-15, 1.0)[:, None], np.tile(-c, (len(rows), 1)), 0.0
+        gram, z, y = A @ A.mT + np.eye(size) * np.where(used, 1e-15, 1.0)[:, None], np.tile(-c, (len(rows), 1)), 0 * b
         with np.errstate(all="ignore"), suppress(np.linalg.LinAlgError):
             for _ in range(2):
                 more = np.linalg.solve(gram, A @ z[:, :, None] - b[:, :, None])

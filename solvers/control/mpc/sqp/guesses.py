@@ -10,7 +10,7 @@ _RANDOM_GUESSES = 12
 
 
 def guessed_shares(m: int, horizon: int) -> Floats:
-    """(guess, step, input), as shares of each range. The first is a place for the idle plan."""
+    """(guess, step, input), as shares of each range. The first is kept for the idle plan; the last is well inside."""
     rng = np.random.default_rng(0)
     corners = np.array(list(itertools.product((0.0, 1.0), repeat=m))) if m <= 3 else rng.integers(0, 2, (8, m))
     early = [(np.arange(horizon) < share * horizon)[:, None] for share in (1, 0.15, 0.3, 0.5, 0.7)]
@@ -19,4 +19,4 @@ def guessed_shares(m: int, horizon: int) -> Floats:
     shares += [np.where(early[0] & (np.arange(m) == i), end, 0.5) for i in range(m) for end in (0.0, 1.0)]
     knots = rng.uniform(-0.3, 1.3, (_RANDOM_GUESSES, 4, m)).clip(0, 1)
     shares += list(knots[:, np.arange(horizon) * 4 // horizon])
-    return np.concatenate([np.zeros((1, horizon, m)), np.unique(shares, axis=0)])
+    return np.concatenate([np.zeros((1, horizon, m)), np.unique(shares, axis=0), np.full((1, horizon, m), 0.7)])

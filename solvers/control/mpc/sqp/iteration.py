@@ -18,7 +18,8 @@ _ITERATIONS, _ACTIVE_SETS, _INTERIOR_STEPS, _SHORTEST = 200, 10, 80, 1e-6
 _EXACT = TOLERANCE / 100
 _NEAR = 1e-4  # a scaled step and KKT residual, of which Newton's method leaves about the square
 _STATIONARY = 1e-2  # a plan is stuck if, to first order, no plan in reach removes this share of its violation
-_NUDGE = 1e-12
+_NUDGE, _FIRST_CENTRE = 1e-12, 0.05
+_ON_A_KINK = 25  # iterations, after which a model with kinks is better smoothed
 _CLOSE = 0.03  # a step up to this size is first tried through the plant, which leaves no gaps
 _FUNNEL = 100.0
 
@@ -127,9 +128,7 @@ def after_step(c: Space, lane: Lane) -> None:
         if not solved and lane.qp_iterations < _ACTIVE_SETS:
             tell(c, lane, f.REVISING, 1.0)
         elif not solved:
-            lane.interior, lane.qp_iterations = True, 0
-            tell(c, lane, f.ADVANCING, 1.0)
-            tell(c, lane, f.CENTRE, 0.05)
+            _begin_interior(c, lane, _FIRST_CENTRE)
     if solved and lane.restoring:
         _plan_restoration(c, lane)
     elif solved:
@@ -139,16 +138,23 @@ def after_step(c: Space, lane: Lane) -> None:
 @inner
 def _convexify(c: Space, lane: Lane) -> None:
     """Leave out the curvature of the plant and the rows. If the cost's own is negative too, add damping."""
-    if not lane.modified:
+    if not (lane.modified or (c.s.smoothed and not lane.restoring)):
         lane.modified = True
         tell(c, lane, f.CURVATURE, 0.0)
     elif lane.restoring:
         _damp(c, lane, 8.0)
     else:
-        lane.damping = max(8 * lane.damping, lane.last_damping / 8, 1e-9)
+        lane.modified, lane.damping = True, max(8 * lane.damping, lane.last_damping / 8, 1e-9)
         tell(c, lane, f.DAMPING, lane.damping)
         if lane.damping > 1e12:
             _fail(lane)
+
+
+@inner
+def _begin_interior(c: Space, lane: Lane, centre: float) -> None:
+    lane.interior, lane.qp_iterations, lane.first_centre = True, 0, centre
+    tell(c, lane, f.ADVANCING, 1.0)
+    tell(c, lane, f.CENTRE, centre)
 
 
 @inner
@@ -163,8 +169,14 @@ def _interior_step(c: Space, lane: Lane, descent: float) -> bool:
         enough = (0.0 if c.s.convex else 1e-3 * abs(descent)) + 1e-13 * (abs(lane.cost) + 1e-3)
     if max(blocking, slack_blocking) <= 1 and product + by_multiplier + by_slack + by_both <= enough:
         return True
-    if lane.qp_iterations >= _INTERIOR_STEPS or (not lane.restoring and largest(c, lane, f.GIVE) > 1e-3):
+    conflict = not lane.restoring and max(blocking, slack_blocking) <= 1 and largest(c, lane, f.GIVE) > 1e-2
+    if lane.qp_iterations >= _INTERIOR_STEPS or conflict:
         _fail(lane)
+        return False
+    if (
+        max(blocking, slack_blocking) > 1e3 and lane.first_centre < 1e8
+    ):  # the multipliers are far larger than it began with
+        _begin_interior(c, lane, 1e3 * lane.first_centre)
         return False
     share, slack_share = 0.995 / max(blocking, 0.995), 0.995 / max(slack_blocking, 0.995)
     short = 1 - min(share, slack_share)
@@ -198,7 +210,8 @@ def _plan_descent(c: Space, lane: Lane, descent: float) -> None:
     small = flat or (lane.step <= near and residual <= near)
     lane.small = lane.small + (3 if largest(c, lane, f.GIVE) <= 2e-15 else 1) if small else 0
     last = lane.iterations + 1 >= c.s.most_iterations
-    _try(c, lane, 1.0, not (lane.small or last or lane.step <= _CLOSE))
+    # Across a rounded kink, the QP's states would leave gaps that no short step closes.
+    _try(c, lane, 1.0, not (lane.small or last or lane.step <= _CLOSE or c.s.smoothed))
 
 
 @inner
@@ -248,7 +261,7 @@ def after_trial(c: Space, lane: Lane) -> None:
     elif optimal:
         lane.iterations += 1
         if c.after[lane.run * c.s.memory + f.OUTCOME] < f.OPTIMAL or cost < lane.best - 1e-9 * abs(lane.best):
-            lane.best = cost
+            lane.best, lane.saddle = cost, lane.modified
             save(c, lane)
             free = not c.s.cost_sees_state and lane.multiplier == 0 and lane.step <= 1e-15
             c.after[lane.run * c.s.memory + f.OUTCOME] = f.FREE if free else f.OPTIMAL
@@ -262,7 +275,7 @@ def after_trial(c: Space, lane: Lane) -> None:
         elif lane.small:  # the solution itself may be a removable singularity
             _try(c, lane, 0.9 * lane.alpha if lane.alpha > 0.8 else 0.0, False)
         else:
-            _try(c, lane, 0.4 * lane.alpha if lane.linear else 1.0, True)
+            _try(c, lane, 0.4 * lane.alpha if lane.linear or c.s.smoothed else 1.0, not c.s.smoothed)
 
 
 @inner
@@ -288,7 +301,7 @@ def _accept(c: Space, lane: Lane) -> None:
     lane.attempt_iterations, lane.gaps, lane.nudges = lane.attempt_iterations + 1, lane.linear, 0
     if not lane.restoring and lane.iterations >= c.s.most_iterations:
         _end(lane, OUT_OF_ITERATIONS)
-    elif lane.attempt_iterations >= _ITERATIONS:
+    elif lane.attempt_iterations >= (_ON_A_KINK if c.s.kinked and not lane.restoring else _ITERATIONS):
         _fail(lane)
     else:
         _renew(c, lane, True, lane.alpha)

@@ -2,14 +2,16 @@
 
 import bisect
 from collections.abc import Callable
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 
 from feasym.solvers.control.controller import Action, Memory, Obstacle, Status
 from feasym.solvers.control.mpc.ocp import OCP
+from feasym.solvers.control.mpc.smoothing import Smoothed
 from feasym.solvers.control.mpc.sqp import fields as f
 from feasym.solvers.control.mpc.sqp.code import Code
+from feasym.solvers.control.mpc.sqp.continuation import Continuation
 from feasym.solvers.control.mpc.sqp.workspace import Workspace
 from feasym.solvers.control.mpc.staged import StagedMPC
 from feasym.solvers.core.arrays import Floats, Ints
@@ -26,6 +28,11 @@ _NO_LIMIT = 2**62
 @lru_cache(maxsize=8)
 def _code(model: Model, virtual: VirtualRows) -> Code:
     return Code(OCP(model, virtual))
+
+
+@lru_cache(maxsize=8)
+def _smoothed_code(model: Model, virtual: VirtualRows) -> Code:
+    return Code(OCP(Smoothed(model), virtual))
 
 
 class NonlinearMPC(StagedMPC):
@@ -96,7 +103,7 @@ class NonlinearMPC(StagedMPC):
         row = rows[last]
         stage, after = (
             stages[row.step],
-            solved(last, 0.0 if stages[row.step].fixed[stages[row.step].virtual == last].any() else 1e5, _NO_LIMIT),
+            solved(last, 0.0 if stages[row.step].fixed[stages[row.step].virtual == last].any() else 1e5, 1000),
         )
         point = (
             np.zeros(0)
@@ -118,7 +125,7 @@ class NonlinearMPC(StagedMPC):
         if many not in self._spaces:
             space = self._spaces[many] = Workspace(self.code, many=many)
             space.know(self.known)
-            space.tune(self.constants, self.tuned[1] if self.tuned else self.model.bounds)
+            space.tune(self.constants, self._bounds)
         return self._spaces[many]
 
     def _solve(self, states: Floats, memory: Memory, iterations: int) -> tuple[Ints, Floats]:
@@ -131,4 +138,16 @@ class NonlinearMPC(StagedMPC):
         else:
             for part in (slice(start, start + size) for start in range(0, count, size)):
                 space.solve(points[part], before[part], after[part], status[part], iterations)
+        if iterations == _NO_LIMIT and self.ocp.has_kinks and (stalled := after[:, f.OUTCOME] == f.FEASIBLE).any():
+            own = after[stalled]
+            self._continuation.finish(points[stalled], own, self.known, self.constants, self._bounds)
+            after[stalled] = own
         return status, after.T
+
+    @cached_property
+    def _continuation(self) -> Continuation:
+        return Continuation(self.ocp, _smoothed_code(self.model, self.virtual))
+
+    @property
+    def _bounds(self) -> Floats:
+        return self.tuned[1] if self.tuned else self.model.bounds

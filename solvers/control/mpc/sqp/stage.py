@@ -173,7 +173,10 @@ class StageCode:
             s[f.DAMPING] * self.per_scale**2
             + ca.vertcat(ca.SX(count, 1), ca.SX.ones(kind.slacks.numel()) * _SLACK_CURVATURE)
         )
-        guess = _clip(ca.if_else(blend, self.found, y + (h >= 0) * 1e-30), self.low, self.high)
+        # A bound that is met and has no multiplier starts free, so that the Hessian shows if it is a saddle.
+        firm = self.limits + kind.slack_rows.numel()
+        met = ca.vertcat(h[:firm, 0] >= 0, ca.logic_and(h[firm:, 0] >= 0, ca.logic_not(s[f.OBJECTIVE])))
+        guess = _clip(ca.if_else(blend, self.found, y + met * 1e-30), self.low, self.high)
         updates.append((self.own.results[f.GAP], ca.sum1(ca.fabs(gap) * self.per_scale[: self.ahead, 0])))
         return updates + self._merit(cost, h, after) + self._weights(guess, h, self._centre(y), s[f.RENEW])
 
@@ -183,7 +186,7 @@ class StageCode:
         P, C = ca.tril2symm(own.P), self.C
         M = ca.tril(self.H + ca.mtimes(C.T, ca.mtimes(ca.diag(self.D), C)) + ca.mtimes(self.J.T, ca.mtimes(P, self.J)))
         g = self.g + ca.mtimes(C.T, self.e) + ca.mtimes(self.J.T, own.v + ca.mtimes(P, self.gap))
-        pivots, eliminated = [], []
+        pivots, eliminated = [], list[tuple[ca.SX, ca.SX]]()
         for j in range(size - 1, n - 1, -1):
             row, inverse = M[j, :j], -1 / M[j, j]
             pivots.append(M[j, j])

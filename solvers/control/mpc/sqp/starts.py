@@ -9,8 +9,8 @@ from feasym.solvers.control.mpc.sqp import iteration as i
 from feasym.solvers.control.mpc.sqp.lanes import Lane, Space, hold, load
 from feasym.solvers.core.tolerance import TOLERANCE
 
-_WARM, _SCORING, _SEARCHING, _OPTIMISING = range(4)
-_MOST_SEARCHES, _STARTS, _RETRIES = 24, 3, 3
+_WARM, _SCORING, _SEARCHING, _OPTIMISING, _ESCAPING = range(5)
+_MOST_SEARCHES, _STARTS, _RETRIES, _ESCAPES = 24, 3, 3, 4
 _SOLVED, _PROVEN_INFEASIBLE = int(Status.SOLVED), int(Status.PROVEN_INFEASIBLE)
 _INFEASIBLE, _UNDECIDED = int(Status.INFEASIBLE), int(Status.UNDECIDED)
 
@@ -20,7 +20,7 @@ def take_run(c: Space, lane: Lane, run: int) -> None:
     s = c.s
     lane.run, lane.best, lane.iterations, lane.restorations = run, math.inf, 0, 0
     lane.searches, lane.optimisations, lane.least, lane.worst_guess = 0, 0, math.inf, 0.0
-    lane.search_outcome, lane.varied, lane.scored = i.GAVE_UP, False, False
+    lane.search_outcome, lane.varied, lane.scored, lane.saddle, lane.escapes = i.GAVE_UP, False, False, False, 0
     c.after[run * s.memory + f.OUTCOME] = f.NO_PLAN
     for j in range(s.states):
         c.w[s.root + j * s.width + lane.column] = c.states[run * s.states + j]
@@ -46,15 +46,17 @@ def after_attempt(c: Space, lane: Lane) -> None:
     broken = lane.gaps or lane.worst > TOLERANCE or spent
     if outcome == i.UNAVOIDABLE:
         _finish(c, lane, _PROVEN_INFEASIBLE)
-    elif (reached > f.NO_PLAN and spent) or (outcome == i.CONVERGED and enough):
-        _finish(c, lane, _SOLVED)
+    elif (reached > f.NO_PLAN and spent) or (outcome == i.CONVERGED and enough) or lane.phase == _ESCAPING:
+        _settle(c, lane)
     elif lane.phase == _SCORING:
         _score(c, lane, reached > f.NO_PLAN)
-    elif outcome == i.TRIED or (outcome == i.FOUND and lane.phase != _SEARCHING):
+    elif outcome == i.TRIED or (outcome == i.FOUND and lane.phase != _SEARCHING and not s.kinked):
         i.restart(c, lane, lane.phase == _SEARCHING, True, False)
-    elif outcome in (i.STALLED, i.OUT_OF_ITERATIONS) and lane.restorations < 2 and broken:
+    elif outcome in (i.STALLED, i.OUT_OF_ITERATIONS) and lane.restorations < 2 - s.kinked and broken:
         lane.restorations += 1
         i.restart(c, lane, True, outcome == i.OUT_OF_ITERATIONS, bool(lane.gaps))
+    elif (s.kinked or s.smoothed) and lane.phase == _WARM and reached > f.NO_PLAN:
+        _settle(c, lane)
     elif not lane.scored:
         _replay(c, lane, _SCORING, 0)
     else:
@@ -63,6 +65,21 @@ def after_attempt(c: Space, lane: Lane) -> None:
             _optimise(c, lane, reached >= f.OPTIMAL)
         else:
             _search(c, lane)
+
+
+@inner
+def _settle(c: Space, lane: Lane) -> None:
+    """End with the best plan. If its Hessian was not positive it may be a saddle, so first try to leave it."""
+    s = c.s
+    if not lane.saddle or s.convex or lane.escapes >= _ESCAPES or lane.iterations >= s.most_iterations:
+        _finish(c, lane, _SOLVED)
+        return
+    lane.phase, lane.saddle, lane.escapes = _ESCAPING, False, lane.escapes + 1
+    load(c, lane, c.after, 0)
+    for j in range(s.inputs):
+        place = c.t[s.input_places + 2 * j] + lane.column
+        c.w[place] += 0.1 * (c.w[s.guess_inputs + (s.guesses - 1) * s.inputs + j] - c.w[place])
+    i.begin(c, lane, False, False, True)
 
 
 @inner
@@ -144,8 +161,8 @@ def _optimise(c: Space, lane: Lane, converged: bool) -> None:
     """From the best plan so far, then from rest, then from guesses."""
     count = lane.optimisations
     lane.phase, lane.optimisations, lane.restorations = _OPTIMISING, count + 1, 0
-    if count >= _STARTS + (0 if converged else _RETRIES):
-        _finish(c, lane, _SOLVED)
+    if count >= _STARTS + (0 if converged or c.s.kinked else _RETRIES):
+        _settle(c, lane)
     elif count == 0:
         lane.guess = -1
         load(c, lane, c.after, 0)
@@ -157,7 +174,7 @@ def _optimise(c: Space, lane: Lane, converged: bool) -> None:
         if guess >= 0:
             _replay(c, lane, _OPTIMISING, guess)
         else:
-            _finish(c, lane, _SOLVED)
+            _settle(c, lane)
 
 
 @inner

@@ -11,6 +11,7 @@ from feasym.codegen.llvm.engine import vector_width
 from feasym.codegen.standalone import Standalone
 from feasym.codegen.targets.memory import aligned
 from feasym.solvers.control import controller
+from feasym.solvers.control.mpc.smoothing import Smoothed
 from feasym.solvers.control.mpc.sqp import fields as f
 from feasym.solvers.control.mpc.sqp.code import Code
 from feasym.solvers.control.mpc.sqp.guesses import guessed_shares
@@ -54,6 +55,7 @@ class Workspace:
 
         self._set(width=self.width, lanes=self.lanes, stages=len(ocp.stages), paths=code.paths, states=ocp.x.numel())
         self._set(inputs=code.inputs.size, guesses=len(shares), memory=code.starts[-1], convex=ocp.is_convex)
+        self._set(smoothed=(smoothed := isinstance(model, Smoothed)), kinked=ocp.has_kinks and not smoothed)
         self._set(unstable=model.growth > _UNSTABLE ** (1 / ocp.virtual.horizon))
         far = np.ptp(model.bounds, axis=1) > 2.5 * model.scales.input  # a search may have to take such an input far
         self._set(least_damping=1e-9 if far.any() else 1e-3)
@@ -87,7 +89,7 @@ class Workspace:
     def tune(self, constants: Floats, bounds: Floats) -> None:
         self.work[self.width * f.SETTINGS : self.width * self.code.lane_size] = constants.repeat(self.width)
         scales = self.ocp.model.scales
-        low, high = np.where(np.isfinite(bounds.T), bounds.T, scales.input_origin + [[-1], [1]] * scales.input)
+        low, high = np.where(np.isfinite(bounds.T), bounds.T, scales.input_origin + np.outer([-1, 1], scales.input))
         self._guesses[:] = np.clip(low + self._shares * (high - low), *bounds.T)
         self._guesses[0] = np.clip(scales.input_origin, *bounds.T)
 
