@@ -74,3 +74,10 @@ def test_a_home_that_cannot_be_written(obstacle, tmp_path, monkeypatch):
     monkeypatch.delenv("XDG_CACHE_HOME")
     monkeypatch.setenv("HOME", str(home))
     assert fs.generate([x], x + len(obstacle) / 64)(1.0) == 1 + len(obstacle) / 64
+
+
+def test_the_arctangent_in_lanes_is_right_to_its_last_places():
+    z, rng = sp.Symbol("z"), np.random.default_rng(0)
+    points = np.r_[rng.normal(size=5000) * 10.0 ** rng.uniform(-3, 3, 5000), 0, 1e-300, -1e300, np.sqrt(2) + 1, np.inf]
+    found = fs.generate(z, sp.atan(z), verify=False)(points)
+    assert (np.abs(found - np.arctan(points)) <= 3 * np.spacing(np.abs(found))).all()

@@ -160,10 +160,8 @@ def test_a_plan_in_a_re_entrant_corner_is_optimal():
 
 def test_a_plan_that_is_not_optimal_is_reported():
     """The cost falls towards u = 0.5, and jumps up there. It has no minimum."""
-    plant = fs.Plant({"x": (-1, 1)}, {"u": (-1, 1)}, {"x": "x/2 + u/100"}, kind="discrete")
-    problem = fs.Problem(
-        plant, "x**2 + ((u - 1)**2 if u < 0.5 else 5 - u**2 if u < 0.9 else (u - 0.5)**2 + 5)", [], MPC(2)
-    )
+    plant = fs.Plant({"x": (-1, 1)}, {"u": (0, 1)}, {"x": "x/2 + u/100"}, kind="discrete")
+    problem = fs.Problem(plant, "x**2 + (u - 1)**2 + 5*floor(2*u)", [], MPC(2))
     controller = fs.controller(problem)
     assert controller([0.5]) == pytest.approx([0.5], abs=0.01) and not controller.converged
     run, region = fs.simulate(problem, None, [0.5], 3), fs.feasibility_map(problem, points=[[0.5]])
@@ -234,3 +232,48 @@ def test_nothing_needs_numbas_compiler_or_its_private_parts(first, variables, tm
     u, x = map(float, subprocess.check_output([sys.executable, "-c", job], env=environment).split())
     assert x == pytest.approx(0.42758, abs=1e-3)  # exp(1) erfc(1)
     assert not variables or u == pytest.approx(fs.controller(fs.load("dubins"))([-1.9, 0.1, 0])[0])
+
+
+def test_an_optimum_on_a_kink_of_a_table_is_found():
+    """With the table's value as the input, the problem is convex, and IPOPT gives this cost."""
+    knots, values = [-1, -0.5, 0, 0.5, 1], [-1, -0.8, 0, 0.8, 1]
+    window, table = {"x": (-5, 5), "v": (-2, 2)}, {"s": {"x": knots, "y": values}}
+    plant = fs.Plant(window, {"u": (-1, 1)}, {"x": "v", "v": "s(u)"}, step=0.25, method="rk4", tables=table)
+    problem = fs.Problem(plant, "x**2 + v**2 + 0.1*u**2", ["abs(x) <= 5"], MPC(10))
+    controller, (x, v, cost) = fs.controller(problem), (3, 0, 0)
+    controller([x, v])
+    for u, a in zip(controller.plan[:, 0], np.interp(controller.plan[:, 0], knots, values), strict=True):
+        x, v, cost = x + v / 4 + a / 32, v + a / 4, cost + x**2 + v**2 + u**2 / 10
+    assert controller.converged and cost == pytest.approx(61.8499475, abs=1e-6)
+    assert not fs.feasibility_map(problem, grid=5).unknown.any()
+
+
+@pytest.mark.parametrize(
+    ("rate", "bounds", "cost"),
+    [
+        ("sqrt(u) - sqrt(x)/2", (0, 4), "(x - 1)**2 + u/100"),
+        ("max(-1, min(1, u))/4", (-3, 3), "(x - 1)**2 + u**2/1000"),
+    ],
+)
+def test_a_root_or_a_clip_on_the_input_leaves_nothing_unknown(rate, bounds, cost):
+    problem = fs.Problem(fs.Plant({"x": (0.1, 2)}, {"u": bounds}, {"x": rate}, step=0.2), cost, ["x >= 0.05"], MPC(20))
+    assert fs.feasibility_map(problem, grid=7).efr.all()
+
+
+@pytest.mark.parametrize("least", [0, -3])
+def test_an_input_that_acts_by_its_square_is_not_left_at_zero(least):
+    """There the cost has no gradient. The heater must be off while it is too hot, and then hold x = 1 by u² = 1."""
+    plant = fs.Plant({"x": (0, 9)}, {"u": (least, 3)}, {"x": "0.8*x + 0.2*u**2"}, kind="discrete")
+    run = fs.simulate(fs.Problem(plant, fs.Cost("(x - 1)**2", "(x - 1)**2")), MPC(3), [8], 20)
+    assert run.x[:, 0] == pytest.approx(np.maximum(8 * 0.8 ** np.arange(21), 1), abs=1e-4)
+
+
+@pytest.mark.parametrize("weight", [1e4, 1e7])
+def test_a_heavy_soft_constraint_is_solved(weight):
+    plant = fs.Plant({"x": (-5, 5), "v": (-2, 2)}, {"u": (-1, 1)}, {"x": "v", "v": "u"}, step=0.1)
+    controller = fs.controller(
+        fs.Problem(plant, "(x - 4)**2 + abs(u)", ["x <= 2", "abs(v) <= 1"]), MPC(40, weight=weight)
+    )
+    for state in ([0.1182, 1.8019], [3.277, -0.3632]):  # too fast, and too far: it must brake as hard as it can
+        controller.reset()
+        assert controller(state) == pytest.approx([-1]) and controller.converged

@@ -78,7 +78,10 @@ def _rounded(code: int, given: list[ca.SX], e: ca.SX, width: ca.SX, scale: float
     if code in _POWERS:
         exponent = ca.SX(0.5) if code == ca.OP_SQRT else given[1]
         whole = exponent == ca.floor(exponent)
-        return ca.if_else(whole, e**exponent, (e**2 + (scale * width**2) ** 2) ** (exponent / 2))
+        # Under a norm, e is a distance's square. Where e is affine, the root stays exact at the end of its range.
+        norm = not ca.is_linear(e, ca.vertcat(*ca.symvar(e)))
+        rounded = (ca.fabs(e + scale * width**2)) ** exponent if norm else e * (e + scale * width) ** (exponent - 1)
+        return ca.if_else(whole, e**exponent, rounded)
     size = ca.sqrt(e**2 + (scale * width) ** 2)
     if code in (ca.OP_FMAX, ca.OP_FMIN):
         return (given[0] + given[1] + (size if code == ca.OP_FMAX else -size)) / 2

@@ -167,9 +167,12 @@ def _interior_step(c: Space, lane: Lane, descent: float) -> bool:
         enough = 1e-3 * abs(lane.norm - math.sqrt(total(c, lane, f.LEFT_SQUARES))) + 1e-6 * (lane.norm + lane.gap)
     else:
         enough = (0.0 if c.s.convex else 1e-3 * abs(descent)) + 1e-13 * (abs(lane.cost) + 1e-3)
-    if max(blocking, slack_blocking) <= 1 and product + by_multiplier + by_slack + by_both <= enough:
+    inside = (
+        max(blocking, slack_blocking) <= 1 or largest(c, lane, f.ERROR) <= _EXACT
+    )  # at the end, round-off oversteps
+    if inside and abs(product + by_multiplier + by_slack + by_both) <= enough:
         return True
-    conflict = not lane.restoring and max(blocking, slack_blocking) <= 1 and largest(c, lane, f.GIVE) > 1e-2
+    conflict = not lane.restoring and inside and largest(c, lane, f.GIVE) > 1e-2
     if lane.qp_iterations >= _INTERIOR_STEPS or conflict:
         _fail(lane)
         return False
@@ -260,12 +263,15 @@ def after_trial(c: Space, lane: Lane) -> None:
             _damp(c, lane, 16.0)
     elif optimal:
         lane.iterations += 1
-        if c.after[lane.run * c.s.memory + f.OUTCOME] < f.OPTIMAL or cost < lane.best - 1e-9 * abs(lane.best):
+        outcome = lane.run * c.s.memory + f.OUTCOME
+        # A local optimum does not replace a plan that is clearly cheaper.
+        margin = 1e-3 * abs(lane.best) + TOLERANCE if c.after[outcome] < f.OPTIMAL else -1e-9 * abs(lane.best)
+        if cost < lane.best + margin:
             lane.best, lane.saddle = cost, lane.modified
             save(c, lane)
             free = not c.s.cost_sees_state and lane.multiplier == 0 and lane.step <= 1e-15
-            c.after[lane.run * c.s.memory + f.OUTCOME] = f.FREE if free else f.OPTIMAL
-        _end(lane, CONVERGED)
+            c.after[outcome] = f.FREE if free else f.OPTIMAL
+        _end(lane, CONVERGED if c.after[outcome] >= f.OPTIMAL else STALLED)
     else:
         _keep(c, lane, feasible, cost)
         change, before = cost - lane.cost - 1e-15 * abs(lane.cost), lane.violation + lane.gap
@@ -288,9 +294,9 @@ def _passes(lane: Lane, change: float, before: float, after: float) -> bool:
     if -lane.alpha * lane.predicted > before * before + 1e-300:
         if after <= lane.funnel and change <= 1e-4 * lane.alpha * lane.predicted:
             return True
-        if not (after < 0.5 * before and change < 1e3 * before):  # it may still earn its keep by mending
+        if not (after < 0.5 * before and change < 3 * before):  # it may still earn its keep by mending
             return False
-    if after > 0.99 * lane.funnel or before == 0:
+    if after > 0.99 * lane.funnel or change > 3 * (abs(lane.alpha * lane.predicted) + before) or before == 0:
         return False
     lane.funnel = ((lane.funnel if lane.attempt_iterations < 4 else min(lane.funnel, 10 * before)) + after) / 2
     return True

@@ -71,7 +71,6 @@ class StageCode:
         )
         self.low = ca.vertcat(-cap * ca.DM(kind.equal.astype(float).reshape(-1, 1)), ca.SX.zeros(others))
         self.high = ca.vertcat(cap, ca.SX.ones(others) * f.HARD)
-        self.softness = ca.vertcat(ca.repmat(settings[f.ROW_SOFTNESS], self.limits), ca.SX.ones(others) * f.SOFTNESS)
 
         count = self.rows.numel()
         self.point, self.next, self.y, self.costate = new(n + m), new(ahead), new(count), new(ahead)
@@ -93,6 +92,13 @@ class StageCode:
         kind, time = self.kind, self.ocp.model.t
         graphs = tuple(ca.substitute(list(graphs), [kind.slacks], [kind.slack_values]))
         return ca.substitute(list(graphs), [ca.vertcat(self.ocp.x, kind.u), time, *more], [point, ca.SX(0), *values])
+
+    def _softness(self, h: ca.SX) -> ca.SX:
+        """μ for each row. An input that stands on its bound needs none, and a root may be infinitely steep there."""
+        firm = self.limits + self.kind.slack_rows.numel()
+        bounds = f.SOFTNESS * ca.fmin(1e3 * ca.fabs(h[firm:, 0]) + 1e-12, 1)
+        limits = ca.repmat(self.settings[f.ROW_SOFTNESS], self.limits)
+        return ca.vertcat(limits, ca.SX.ones(firm - self.limits) * f.SOFTNESS, bounds)
 
     def _centre(self, y: ca.SX) -> ca.SX:
         """To lower the violation, a limit's multiplier is measured from 0. That makes its term a square."""
@@ -124,7 +130,7 @@ class StageCode:
     def _weights(self, guess: ca.SX, h: ca.SX, centre: ca.SX, when: ca.SX) -> Updates:
         """A row whose multiplier is guessed to lie between its bounds is active. The others keep the guess."""
         active = ca.logic_and(self.low < guess, guess < self.high)
-        D = ca.if_else(active, 1 / self.softness, 0)
+        D = ca.if_else(active, 1 / self._softness(h), 0)
         return [
             (self.D, ca.if_else(when, D, self.D)),
             (self.e, ca.if_else(when, ca.if_else(active, centre + D * h, guess), self.e)),
@@ -167,6 +173,7 @@ class StageCode:
         cost, h, after, *derivatives = ca.cse(self._at(beside, *graphs, more=[weights, p], values=[y, costate]))
         gap = ca.if_else(s[f.HAS_GAPS], ocp.difference(after, following), 0) if self.ahead else after
         self.h, self.gap = keep(ca.densify(h), updates), keep(gap, updates)
+        self.softness = self._softness(self.h)
         self.C, self.J, self.g, hessian, curvature = (keep(ca.sparsify(each), updates) for each in derivatives)
         self.H = ca.tril2symm(ca.if_else(s[f.OBJECTIVE], hessian, 0) + ca.if_else(s[f.CURVATURE], curvature, 0))
         self.H += ca.diag(
@@ -183,8 +190,12 @@ class StageCode:
     def _backward(self) -> Updates:
         """Eliminate the inputs from the stage's quadratic, last first. What is left is the parent's cost to go."""
         n, size, own = self.ocp.x.numel(), self.z.numel(), self.own
-        P, C = ca.tril2symm(own.P), self.C
-        M = ca.tril(self.H + ca.mtimes(C.T, ca.mtimes(ca.diag(self.D), C)) + ca.mtimes(self.J.T, ca.mtimes(P, self.J)))
+        P, C, H = ca.tril2symm(own.P), self.C, ca.SX(self.H)
+        first = self.limits + self.kind.slack_rows.numel()
+        for j in range(n, self.point.numel()):  # an active bound holds its input, however the plant curves there
+            held = ca.sum1(self.D[[first + row for row in C[first:, j].row()], 0]) >= 1 / f.SOFTNESS
+            H[j, j] = ca.if_else(held, ca.fabs(H[j, j]), H[j, j])
+        M = ca.tril(H + ca.mtimes(C.T, ca.mtimes(ca.diag(self.D), C)) + ca.mtimes(self.J.T, ca.mtimes(P, self.J)))
         g = self.g + ca.mtimes(C.T, self.e) + ca.mtimes(self.J.T, own.v + ca.mtimes(P, self.gap))
         pivots, eliminated = [], list[tuple[ca.SX, ca.SX]]()
         for j in range(size - 1, n - 1, -1):
