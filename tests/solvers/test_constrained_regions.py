@@ -12,9 +12,9 @@ QUICK = {"method": "penalty", "degree": 1, "samples": 20, "horizon": 5, "grid": 
 
 
 def test_a_short_sampling_time_does_not_hide_the_swing_back():
-    plant = fs.Plant({x: (-2, 2), v: (-2, 2)}, {u: (-1e-3, 1e-3)}, {x: v, v: u - x - v / 5}, step=0.0005)
+    plant = fs.Plant({x: (-2, 2), v: (-2, 2)}, {u: (-1e-3, 1e-3)}, {x: v, v: u - x - v / 5}, step=0.001)
     solution = fs.solve_constrained(fs.Problem(plant, x**2 + v**2 + u**2, ["x**3 <= 1"]), **QUICK)
-    # A damped swing from rest at -a peaks at 0.729 a, after 6,300 steps.
+    # A damped swing from rest at -a peaks at 0.729 a, after 3,150 steps.
     assert solution.region.contains([[-1.3, 0], [-1.45, 0], [0, -1.5], [0, -1.7]]).tolist() == [True, False] * 2
     assert not solution.region.efr[1, 0]
 

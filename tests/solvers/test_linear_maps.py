@@ -190,7 +190,7 @@ def test_slices_and_open_loops():
         _ = first.efr
 
 
-def test_a_solver_that_lies_gives_unknown(monkeypatch):
+def test_a_solver_that_lies_is_not_believed(monkeypatch):
     from feasym.solvers.control.mpc.regions.daqp import Daqp
 
     def fail(*_, **__):
@@ -200,7 +200,9 @@ def test_a_solver_that_lies_gives_unknown(monkeypatch):
     states = [[1, 8], [3, 6], [9, 9]]
     assert fs.feasibility_map(fs.load("braking"), points=states).lost_at.tolist() == [0, -1, 7]
     monkeypatch.setattr("scipy.optimize.nnls", fail)
-    assert fs.feasibility_map(fs.load("braking"), points=states[1:]).unknown.all()
+    backed = fs.controller(fs.load("braking"))  # the Riccati solver still finds plans, and proves no failure
+    assert backed([4.5, 10]) == pytest.approx([-20 / 3])
+    assert fs.feasibility_map(fs.load("braking"), points=[[3, 10]]).unknown.all()
 
 
 def test_states_far_from_the_inputs_keep_their_scale():

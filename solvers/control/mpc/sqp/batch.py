@@ -8,7 +8,7 @@ from feasym.solvers.control.mpc.sqp import iteration as i
 from feasym.solvers.control.mpc.sqp.lanes import Space, sweep, tell
 from feasym.solvers.control.mpc.sqp.starts import after_attempt, take_run
 
-_REPEATS = 3
+_TRIAL_REPEATS = 3
 
 
 def solve_batch(
@@ -37,7 +37,10 @@ def solve_batch(
 
         # The cheap sweeps are repeated a few times, so that more lanes share the dear one.
         repeats += 1
-        if not (waiting >> need & 1 and need != i.DERIVATIVES and repeats < _REPEATS):
+        if not (
+            waiting >> need & 1
+            and repeats < (s.step_repeats if need == i.STEP else _TRIAL_REPEATS if need == i.TRIAL else 0)
+        ):
             need, repeats = need % 3 + 1, 0
             while not waiting >> need & 1:
                 need = need % 3 + 1

@@ -6,11 +6,14 @@ from functools import cached_property
 import casadi as ca
 import numpy as np
 
+from feasym.codegen.llvm.engine import vector_width
 from feasym.codegen.records import Record
 from feasym.solvers.control.mpc.ocp import OCP
 from feasym.solvers.control.mpc.sqp import fields as f
 from feasym.solvers.control.mpc.sqp.stage import StageCode
 from feasym.solvers.core.arrays import Ints
+
+_ELEMENTARY = {ca.OP_SIN, ca.OP_COS, ca.OP_ATAN, ca.OP_TANH, ca.OP_EXP, ca.OP_LOG}
 
 
 class Code:
@@ -28,6 +31,13 @@ class Code:
         self.starts = f.HEADER + np.cumsum([0, *(kind.solution.numel() for kind in self.of_stage)])
         self.inputs = self.starts[: self.paths, None] + ocp.x.numel() + np.arange(ocp.model.u.numel())
         self._addresses: dict[tuple[int, int], list[int]] = {}
+
+    @cached_property
+    def width(self) -> int:
+        """Of a vector. A long chain of elementary functions leaves the processor waiting, so it takes two at a time."""
+        step = self.kinds[0].updates[f.ROLLOUT].function
+        elementary = sum(step.instruction_id(k) in _ELEMENTARY for k in range(step.n_instructions()))
+        return min(2 * vector_width(), 8) if elementary > 100 else vector_width()
 
     def addresses(self, lanes: int, width: int) -> list[int]:
         """Of each sweep, for each kind of stage."""

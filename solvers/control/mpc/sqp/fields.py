@@ -46,7 +46,7 @@ NO_PLAN, FEASIBLE, OPTIMAL, FREE = range(4)  # a free plan is optimal, and no li
 
 _WHOLE = """width lanes stages paths blocks settings code parents places leaders inputs input_places input_scales
 states state_places root loads load_places load_sources load_ends saves save_places multipliers multiplier_places
-guesses guess_inputs scores memory runs convex kinked smoothed unstable cost_sees_state most_iterations"""
+guesses guess_inputs scores memory runs convex kinked smoothed unstable cost_sees_state most_iterations step_repeats"""
 SIZES = np.dtype([(name, np.int64) for name in _WHOLE.split()] + [("least_damping", float)])
 
 _WHOLE = """column run need guess phase restoring gaps small interior qp_iterations iterations attempt_iterations

@@ -52,7 +52,12 @@ def after_attempt(c: Space, lane: Lane) -> None:
         _score(c, lane, reached > f.NO_PLAN)
     elif outcome == i.TRIED or (outcome == i.FOUND and lane.phase != _SEARCHING and not s.kinked):
         i.restart(c, lane, lane.phase == _SEARCHING, True, False)
-    elif outcome in (i.STALLED, i.OUT_OF_ITERATIONS) and lane.restorations < 2 - s.kinked and broken:
+    elif (
+        outcome in (i.STALLED, i.OUT_OF_ITERATIONS)
+        and lane.restorations < 2 - s.kinked
+        and broken
+        and reached < f.OPTIMAL
+    ):
         lane.restorations += 1
         i.restart(c, lane, True, outcome == i.OUT_OF_ITERATIONS, bool(lane.gaps))
     elif (s.kinked or s.smoothed) and lane.phase == _WARM and reached > f.NO_PLAN:

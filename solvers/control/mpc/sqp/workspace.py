@@ -7,7 +7,6 @@ from typing import Any
 import casadi as ca
 import numpy as np
 
-from feasym.codegen.llvm.engine import vector_width
 from feasym.codegen.standalone import Standalone
 from feasym.codegen.targets.memory import aligned
 from feasym.solvers.control import controller
@@ -34,7 +33,7 @@ class Workspace:
     """
 
     def __init__(self, code: Code, *, many: bool) -> None:
-        self.code, self.ocp, self.width, self.lanes = code, code.ocp, vector_width(), vector_width() if many else 1
+        self.code, self.ocp, self.width, self.lanes = code, code.ocp, code.width, code.width if many else 1
         self.sizes, self._tables, self._length = np.zeros(1, f.SIZES), list[Ints](), 0
         self._reserve("settings", self.width * code.lane_size)
         self._place_stages()
@@ -56,6 +55,8 @@ class Workspace:
         self._set(width=self.width, lanes=self.lanes, stages=len(ocp.stages), paths=code.paths, states=ocp.x.numel())
         self._set(inputs=code.inputs.size, guesses=len(shares), memory=code.starts[-1], convex=ocp.is_convex)
         self._set(smoothed=(smoothed := isinstance(model, Smoothed)), kinked=ocp.has_kinks and not smoothed)
+        work = [update.function.n_instructions() for update in code.kinds[0].updates]
+        self._set(step_repeats=2 + 3 * work[f.LINEARISE] // sum(work[k] for k in (f.BACKWARD, f.FORWARD, f.JUDGE)))
         self._set(unstable=model.growth > _UNSTABLE ** (1 / ocp.virtual.horizon))
         far = np.ptp(model.bounds, axis=1) > 2.5 * model.scales.input  # a search may have to take such an input far
         self._set(least_damping=1e-9 if far.any() else 1e-3)
