@@ -17,7 +17,7 @@ from feasym.codegen.program import Program
 Updates = list[tuple[ca.SX, Any]]
 
 
-class Record:
+class RecordLayout:
     """Hands out a symbol for each field."""
 
     def __init__(self) -> None:
@@ -57,7 +57,7 @@ class Record:
 class Update:
     """`void(double *first, double *second, ...)`, with a pointer to each record. No value sees another's update."""
 
-    def __init__(self, records: Sequence[Record], updates: Updates) -> None:
+    def __init__(self, records: Sequence[RecordLayout], updates: Updates) -> None:
         self.targets = [
             next((index, place) for index, record in enumerate(records) if (place := record.place(field)) is not None)
             for fields, _ in updates

@@ -277,3 +277,10 @@ def test_a_heavy_soft_constraint_is_solved(weight):
     for state in ([0.1182, 1.8019], [3.277, -0.3632]):  # too fast, and too far: it must brake as hard as it can
         controller.reset()
         assert controller(state) == pytest.approx([-1]) and controller.converged
+
+
+def test_too_large_a_stage_is_refused():
+    states = {f"x{i}": (-1, 1) for i in range(150)}
+    plant = fs.Plant(states, {"u": (-1, 1)}, {name: f"sin({name}) + u" for name in states}, kind="discrete")
+    with pytest.raises(fs.ModelError, match="may have 150"):
+        fs.controller(fs.Problem(plant, "u**2"), MPC(2))

@@ -4,7 +4,7 @@ import casadi as ca
 import numpy as np
 
 from feasym.solvers.control.mpc.ocp import OCP
-from feasym.solvers.control.mpc.regions.program import Program
+from feasym.solvers.control.mpc.regions.program import CondensedQP
 from feasym.solvers.control.mpc.transcription import Transcription, all_finite
 from feasym.solvers.core.model import Model
 from feasym.solvers.core.tolerance import TOLERANCE
@@ -13,7 +13,7 @@ from feasym.symbolic.rows import VirtualRows
 _OUTPUTS = ["u", "feasible", "plan"]
 
 
-def quadratic_function(model: Model, program: Program) -> ca.Function:
+def quadratic_function(model: Model, program: CondensedQP) -> ca.Function:
     """x -> (u, feasible, plan) by DAQP, for a program whose rows are all hard."""
     x, scales, (horizon, m, _) = ca.MX.sym("x", model.x.numel()), model.scales, program.plan.shape
     xi = ca.vertcat((model.wrap(x) - scales.state_origin) / scales.state, 1)

@@ -22,7 +22,7 @@ _NARROW, _WIDE = 3, 8  # in cells: an image that may be covered, and one that is
 
 
 @dataclass(frozen=True)
-class Lattice:
+class CellGrid:
     """Cells are half-open, and a power of two wide, so a flag that a step passes on stays in its cell.
 
     States that do not matter have the width 0, and one cell. `turns` counts an angle's cells, and is 0 elsewhere.
@@ -78,7 +78,7 @@ class Lattice:
 
 @dataclass(frozen=True)
 class BoxUnion:
-    lattice: Lattice
+    lattice: CellGrid
     keys: Ints  # sorted
 
     def contains(self, states: Floats) -> Mask:
@@ -115,7 +115,7 @@ class Closure:
         limits = np.where(periodic | ~self.matter, np.inf, size)[:, None] * [-1, 1] + middle[:, None]
         for level in _LEVELS if self.matter.sum() <= _MOST_STATES else ():
             width = np.where(periodic, span, 2.0 ** np.round(np.log2(scale))) / 2**level * self.matter
-            lattice = Lattice(model.window[:, 0] * periodic, width, 2**level * (periodic & self.matter))
+            lattice = CellGrid(model.window[:, 0] * periodic, width, 2**level * (periodic & self.matter))
             keys, new = np.empty(0, np.int64), lattice.cover(tail, tail)
             while new is not None and 0 < new.shape[1] <= _MOST_CELLS - len(keys) and self.work > 0:
                 keys = np.union1d(keys, lattice.keys(new))
@@ -130,7 +130,7 @@ class Closure:
                 return None if new.shape[1] else BoxUnion(lattice, keys)
         return None
 
-    def _images(self, lattice: Lattice, low: Floats, high: Floats, steps: int) -> tuple[Floats, Floats, bool]:
+    def _images(self, lattice: CellGrid, low: Floats, high: Floats, steps: int) -> tuple[Floats, Floats, bool]:
         """For each box, its latest image that is narrow; and whether every first step keeps the constraints."""
         model, matter, n = self.model, self.matter[:, None], len(low)
         found, boxes = np.array([low, high]), np.arange(low.shape[1])

@@ -12,7 +12,7 @@ from itertools import pairwise
 import numpy as np
 
 from feasym.solvers.control.controller import Status
-from feasym.solvers.control.mpc.regions.program import Program
+from feasym.solvers.control.mpc.regions.program import CondensedQP
 from feasym.solvers.control.mpc.regions.solve import EXACT, Solutions, Solver, on_active_rows
 from feasym.solvers.core.arrays import Floats, Ints, Mask, fixed_uniform
 from feasym.solvers.core.tolerance import TOLERANCE
@@ -29,7 +29,7 @@ _CACHED_ENTRIES = 32_768
 
 
 @dataclass(frozen=True)
-class Region:
+class CriticalRegion:
     """Where `rows @ ξ <= 0`, the optimum is z = `law @ ξ` and the scaled first input is `gain @ ξ`."""
 
     rows: Floats
@@ -65,11 +65,11 @@ def with_slack(rows: Floats, slack: float) -> Floats:
 
 
 class CriticalRegions:
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: CondensedQP) -> None:
         self.program, self.solver = program, Solver(program)
         self.conditions = with_slack(program.conditions, TOLERANCE)
         self.rays = np.empty((0, program.W.shape[1]))
-        self.regions: list[Region] = []
+        self.regions: list[CriticalRegion] = []
         self.indices: dict[int, int | None] = {}
         self.solves: Counter[int] = Counter()
         self.active_sets: dict[int, Mask] = {}
@@ -211,7 +211,7 @@ class CriticalRegions:
         rows = with_slack(np.vstack([G @ law - W, dual / np.maximum(size, 1e-6 * size.max(initial=1e-300))]), EXACT)
         # Rows that the state does not move hold everywhere.
         rows = rows[(np.abs(rows[:, :-1]).max(1) > program.scales.noise) | (rows[:, -1] > 0)]
-        self.regions.append(Region(rows, law, program.plan[0] @ np.vstack([law, np.eye(len(one))])))
+        self.regions.append(CriticalRegion(rows, law, program.plan[0] @ np.vstack([law, np.eye(len(one))])))
         return len(self.regions) - 1
 
     def _learn_successors(self, sources: Ints, places: Ints) -> None:

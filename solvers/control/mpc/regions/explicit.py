@@ -11,7 +11,7 @@ from scipy.spatial import ConvexHull
 
 from feasym.solvers.control.controller import Status
 from feasym.solvers.control.mpc.regions.critical import CriticalRegions, with_slack
-from feasym.solvers.control.mpc.regions.program import Program
+from feasym.solvers.control.mpc.regions.program import CondensedQP
 from feasym.solvers.control.mpc.regions.solve import Solutions
 from feasym.solvers.core.arrays import Floats, Ints
 from feasym.solvers.core.polyhedra import MOST_HULL_DIMENSIONS, Shape, box, values
@@ -59,7 +59,7 @@ class ExplicitLaw:
         return sum(piece.gain is not None for piece in self.pieces)
 
 
-def explicit_law(program: Program, window: Floats) -> ExplicitLaw:
+def explicit_law(program: CondensedQP, window: Floats) -> ExplicitLaw:
     n = len(window)
     if n > MOST_HULL_DIMENSIONS:
         raise ModelError(
@@ -101,7 +101,7 @@ def _active_sets(found: Solutions) -> Ints:
 class _Explorer(CriticalRegions):
     """`found` has the rows and the gain of each piece, and `shapes` each region's part inside `walls`."""
 
-    def __init__(self, program: Program, walls: Floats) -> None:
+    def __init__(self, program: CondensedQP, walls: Floats) -> None:
         super().__init__(program)
         self.walls = Shape.of(walls)
         self.found: list[tuple[Floats, Floats | None]] = []

@@ -30,7 +30,7 @@ class NotConvexError(Exception):
 
 
 @dataclass(frozen=True)
-class Program:
+class CondensedQP:
     """Rows are divided by their scales, so one tolerance serves them all.
 
     source, row_scale: the virtual row behind each row (-1 for an input's bound), and what it was divided by.
@@ -87,7 +87,7 @@ def require_room(model: Model, virtual: VirtualRows) -> None:
         raise ModelError(f"[mpc] horizon: {horizon} steps of this plant make too large a program; shorten it.")
 
 
-def condense(model: Model, virtual: VirtualRows) -> Program:
+def condense(model: Model, virtual: VirtualRows) -> CondensedQP:
     scales, horizon = model.scales, virtual.horizon
     n, m = len(scales.state), len(scales.input)
     size = horizon * m
@@ -132,7 +132,7 @@ def condense(model: Model, virtual: VirtualRows) -> Program:
     places = {keys[row]: place for place, row in enumerate(np.flatnonzero(steered[: len(keys)]))}
     later = np.arange(steered.sum())
     later[: len(places)] = [places.get((key, step + 1), place) for (key, step), place in places.items()]
-    return Program(
+    return CondensedQP(
         G=matrix[steered, :size],
         W=-matrix[steered, size:],
         c=c,

@@ -8,7 +8,7 @@ import numpy as np
 
 from feasym.solvers.control.controller import Status
 from feasym.solvers.control.mpc.regions.daqp import Daqp
-from feasym.solvers.control.mpc.regions.program import Program
+from feasym.solvers.control.mpc.regions.program import CondensedQP
 from feasym.solvers.core.arrays import Floats, Ints, Mask
 from feasym.solvers.core.tolerance import EPSILON, TOLERANCE
 
@@ -41,7 +41,7 @@ def on_active_rows(G: Floats, limits: Floats, c: Floats) -> tuple[Floats, Floats
 
 
 class Solver:
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: CondensedQP) -> None:
         self.program = program
         self.norms = np.linalg.norm(program.G, axis=1)[:, None]
         self.soft = np.isfinite(program.penalty)[:, None]

@@ -7,12 +7,14 @@ import casadi as ca
 import numpy as np
 
 from feasym.codegen.llvm.engine import vector_width
-from feasym.codegen.records import Record
+from feasym.codegen.records import RecordLayout
 from feasym.solvers.control.mpc.ocp import OCP
 from feasym.solvers.control.mpc.sqp import fields as f
 from feasym.solvers.control.mpc.sqp.stage import StageCode
 from feasym.solvers.core.arrays import Ints
+from feasym.symbolic.errors import ModelError
 
+MAX_STAGE = 150  # the graph of a Riccati step grows with its cube
 _ELEMENTARY = {ca.OP_SIN, ca.OP_COS, ca.OP_ATAN, ca.OP_TANH, ca.OP_EXP, ca.OP_LOG}
 
 
@@ -23,7 +25,12 @@ class Code:
     """
 
     def __init__(self, ocp: OCP) -> None:
-        self.ocp, lane = ocp, Record()
+        if (size := ocp.x.numel() + ocp.path.u.numel() + ocp.path.slacks.numel()) > MAX_STAGE:
+            raise ModelError(
+                f"[mpc]: a nonlinear MPC's step may have {MAX_STAGE} states, inputs, barriers and kinks, and this has "
+                f"{size}; reduce the model."
+            )
+        self.ocp, lane = ocp, RecordLayout()
         settings, _ = lane.new(f.SETTINGS), lane.adopt(ocp.constants)
         self.kinds = [StageCode(ocp, kind, lane, settings) for kind in (ocp.path, ocp.leaf)]
         self.of_stage = [self.kinds[stage.kind is ocp.leaf] for stage in ocp.stages]

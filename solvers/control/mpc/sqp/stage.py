@@ -14,7 +14,7 @@ from typing import Any
 import casadi as ca
 import numpy as np
 
-from feasym.codegen.records import Record, Update, Updates
+from feasym.codegen.records import RecordLayout, Update, Updates
 from feasym.solvers.control.mpc.ocp import OCP, StageKind
 from feasym.solvers.control.mpc.sqp import fields as f
 from feasym.solvers.control.mpc.sqp.derivatives import step_derivatives
@@ -34,7 +34,7 @@ def _clip(values: ca.SX, low: ca.SX, high: ca.SX) -> ca.SX:
 class Link:
     """The fields through which a stage and its parent reach each other. The cost to go is ½ dᵀ P d + v·d."""
 
-    def __init__(self, record: Record, n: int) -> None:
+    def __init__(self, record: RecordLayout, n: int) -> None:
         self.results, self.trial_next, self.step_next = record.new(f.RESULTS), record.new(n), record.new(n)
         self.P, self.v = record.adopt(ca.SX.sym("P", ca.Sparsity.lower(n))), record.new(n)
 
@@ -42,8 +42,8 @@ class Link:
 class StageCode:
     """`updates` has the graph of each sweep. They take the stage's record, its parent's, and the lane's."""
 
-    def __init__(self, ocp: OCP, kind: StageKind, lane: Record, settings: ca.SX) -> None:
-        self.ocp, self.kind, self.settings, self.record, parent = ocp, kind, settings, Record(), Record()
+    def __init__(self, ocp: OCP, kind: StageKind, lane: RecordLayout, settings: ca.SX) -> None:
+        self.ocp, self.kind, self.settings, self.record, parent = ocp, kind, settings, RecordLayout(), RecordLayout()
         new, n, m = self.record.new, ocp.x.numel(), kind.u.numel()
         self.ahead = ahead = n if kind is ocp.path else 0
         self.own, self.parent = Link(self.record, ahead), Link(parent, n)
