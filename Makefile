@@ -9,7 +9,7 @@ demo: $(VENV)/run.installed
 	$(BIN)/feasym map braking --horizon 2,5,10,20 --trajectory 9,9
 
 test: $(VENV)/test.installed
-	$(BIN)/python -m pytest -q -n 2
+	$(BIN)/python -m pytest -q -n 2 --dist worksteal
 
 # Random hard loops, each of whose endless states a plain loop follows for 100,000 steps. `test` draws only a few.
 test-forever: $(VENV)/test.installed

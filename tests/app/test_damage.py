@@ -72,6 +72,6 @@ def test_a_folder_is_not_replaced(tmp_path):
 def test_a_law_that_calls_a_table_is_saved(tmp_path):
     plant = fs.Plant({"x": (-2, 2)}, {"u": (-9, 9)}, {"x": "x + u"}, step=0.1, tables={"k": {"x": [0, 1], "y": [0, 3]}})
     x = sp.Symbol("x")
-    region = fs.feasibility_map(fs.Problem(plant, constraints=[abs(x) <= 2]), -sp.Function("k")(x), grid=4)
+    region = fs.feasibility_map(fs.Problem(plant, constraints=[abs(x) <= 2]), -sp.Function("k")(x), grid=4, duration=9)
     again = fs.load_result(fs.save(region, tmp_path / "map.npz"))
     assert [again.explain([start]).label for start in (-1, 1)] == [fs.Label.INITIAL, fs.Label.ENDLESS]
