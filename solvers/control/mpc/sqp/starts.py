@@ -56,7 +56,7 @@ def after_attempt(c: Space, lane: Lane) -> None:
         outcome in (i.STALLED, i.OUT_OF_ITERATIONS)
         and lane.restorations < 2 - s.kinked
         and broken
-        and reached < f.OPTIMAL
+        and (reached < f.OPTIMAL or lane.guess >= 0)  # once mended, the start from rest seldom finds anything new
     ):
         lane.restorations += 1
         i.restart(c, lane, True, outcome == i.OUT_OF_ITERATIONS, bool(lane.gaps))
