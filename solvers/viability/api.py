@@ -15,7 +15,7 @@ from feasym.solvers.core.polytope import Polytope
 from feasym.solvers.feasibility.mapping import chosen_states, solve_map
 from feasym.solvers.loop.setup import Setup
 from feasym.solvers.loop.surroundings import true_problem
-from feasym.solvers.viability.domain import fits, require_fit
+from feasym.solvers.viability.domain import require_fit
 from feasym.solvers.viability.goal_polytopes import GoalPolytopes
 from feasym.solvers.viability.polytope_set import PolytopeSet
 from feasym.solvers.viability.polytopes import gain_invariant_set, ifr_polytope
@@ -29,7 +29,6 @@ from feasym.symbolic.problem import Problem, require_problem
 from feasym.symbolic.rows import relation_limits
 
 _USUAL_RESOLUTION = (401, 201, 101, 31, 15)  # by the number of states
-_UNDECIDED_SHARE = 0.002
 
 
 def largest_efr(
@@ -168,10 +167,4 @@ def _on_grid(model: Model, counts: Ints, goal: Goal) -> SafeSet:
     from feasym.solvers.viability.goal_margin import solve_goal
     from feasym.solvers.viability.margin import solve_margin
 
-    if goal:
-        return solve_goal(model, counts, goal)
-    found = solve_margin(model, counts, 1)
-    # Where only leaving the grid fails, more padding may decide. The window settles that, not the states asked about.
-    if fits(model, counts, 2) and found.cramped_share() > _UNDECIDED_SHARE:
-        found = solve_margin(model, counts, 2)
-    return found
+    return solve_goal(model, counts, goal) if goal else solve_margin(model, counts)

@@ -10,7 +10,7 @@ from feasym.solvers.core.arrays import Floats, Ints, Mask
 from feasym.solvers.core.grid_function import GridFunction
 from feasym.solvers.core.model import Model
 from feasym.solvers.viability import kernels
-from feasym.solvers.viability.domain import cell_sizes, limit_table, padded_axes
+from feasym.solvers.viability.domain import cell_sizes, fits, limit_table, padded_axes
 from feasym.solvers.viability.equilibria import safe_equilibria
 from feasym.solvers.viability.game import (
     cells_moved,
@@ -37,7 +37,15 @@ _CORE_DEPTHS = (0.75, 0.9, 0.98)  # of the deepest margin. Where the margin jump
 _AUDITS = ((4096, 8), (128, 400))  # runs, and the steps before which each may not end
 
 
-def solve_margin(model: Model, counts: Ints, widening: int) -> GridSet:
+def solve_margin(model: Model, counts: Ints) -> GridSet:
+    """Where only leaving the grid fails, more padding may decide."""
+    found = _solve_padded(model, counts, 1)
+    if fits(model, counts, 2) and found.cramped_share() > 0.002:
+        found = _solve_padded(model, counts, 2)
+    return found
+
+
+def _solve_padded(model: Model, counts: Ints, widening: int) -> GridSet:
     """Iterate V upward from h, undiscounted: first as if nothing off the grid could fail, then as if all did."""
     periodic = np.array([state.periodic for state in model.plant.states])
     widths, cell = np.ptp(model.window, axis=1), cell_sizes(model, counts, relevant_states(model))

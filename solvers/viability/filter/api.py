@@ -18,9 +18,7 @@ from feasym.solvers.feasibility.result import FeasibilityMap
 from feasym.solvers.loop.clearance import enclosure
 from feasym.solvers.loop.setup import Setup
 from feasym.solvers.viability.filter.barrier import Barrier
-from feasym.solvers.viability.filter.guard import Guard
-from feasym.solvers.viability.filter.program_guard import ProgramGuard
-from feasym.solvers.viability.filter.search_guard import SearchGuard
+from feasym.solvers.viability.filter.correctors import Corrector, corrector, has_rows
 from feasym.solvers.viability.game import window_samples
 from feasym.solvers.viability.polytope_set import PolytopeSet
 from feasym.solvers.viability.result import LargestEFR
@@ -30,8 +28,6 @@ from feasym.symbolic.problem import Problem, require_problem
 from feasym.symbolic.variables import Variable
 
 _LEAST_MARGIN = 1e-9
-_CHUNK = 2**14
-_FAR = 1e3  # in scales; an input further beyond its bounds than this would only cost precision
 
 
 class Filtered(NamedTuple):
@@ -100,27 +96,14 @@ class SafetyFilter(PlainData, ControllerSource):
 
     def correct(self, states: Floats, wanted: Floats) -> tuple[Floats, Mask]:
         """On columns: the inputs, and whether each keeps its state in the set. The others are the safest."""
-        model = lowered(self.safe_set.problem)
-        states, (low, high), reach = model.wrapped(states), model.bounds.T[:, :, None], model.scales.input[:, None]
-        wanted = np.clip(wanted, low - _FAR * reach, high + _FAR * reach)
-        inputs, found = np.clip(wanted, low, high), np.empty(states.shape[1], bool)
-        for start in range(0, len(found), _CHUNK):
-            part = slice(start, start + _CHUNK)
-            x, u, inside = states[:, part], inputs[:, part], found[part]
-            inside[:] = self._guard.inside(x)
-            unsafe = np.flatnonzero(inside)[~self._guard.passes(x[:, inside], u[:, inside])]
-            if len(unsafe):
-                u[:, unsafe], inside[unsafe] = self._guard.nearest(x[:, unsafe], wanted[:, part][:, unsafe])
-            if not inside.all():
-                u[:, ~inside] = self._guard.safest(x[:, ~inside])
-        return inputs, found
+        return self._corrector(states, wanted)
 
     def __repr__(self) -> str:
         return f"<{self.name} for {self.problem.name!r}, margin {self.margin:.3g}>"
 
     @cached_property
-    def _guard(self) -> Guard:
-        return (ProgramGuard if _has_rows(self.safe_set) else SearchGuard)(self.safe_set, self.margin)
+    def _corrector(self) -> Corrector:
+        return corrector(self.safe_set, self.margin)
 
     @cached_property
     def _held(self) -> dict[str, float]:
@@ -170,7 +153,7 @@ class _Filtering(Override):
 
     @property
     def solves_each_state(self) -> bool:
-        return self.inner.solves_each_state or not _has_rows(self.safety.safe_set)
+        return self.inner.solves_each_state or not has_rows(self.safety.safe_set)
 
     def preview(self, ahead: Callable[[int], Floats]) -> None:
         self.safety.require_held(self.safety.problem.plant.signals, ahead(2))
@@ -239,10 +222,6 @@ def safety_filter(
             raise ModelError(f"got {margin:g}, but it must be below 1 and at least {_LEAST_MARGIN:g}, above round-off.")
     nominal = None if controller is None and problem.mpc is None else Setup.of(problem, controller)
     return SafetyFilter(problem, chosen, nominal, chosen.usual_margin if margin is None else margin, outside)
-
-
-def _has_rows(safe_set: Any) -> bool:
-    return isinstance(safe_set, Barrier) or (isinstance(safe_set, PolytopeSet) and not safe_set.horizon)
 
 
 def _checked_set(problem: Problem, region: LargestEFR, rate: float | None) -> Any:
