@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 SOURCES := $(sort $(shell find app codegen models solvers symbolic -type f ! -name '*.pyc'))
 
-.PHONY: demo test test-forever test-convex test-oldest lint docs bench clean
+.PHONY: demo test test-forever test-convex lint docs bench clean
 
 demo: $(VENV)/run.installed
 	$(BIN)/feasym map braking --horizon 2,5,10,20 --trajectory 9,9
@@ -19,12 +19,6 @@ test-forever: $(VENV)/test.installed
 test-convex: $(VENV)/test.installed
 	FEASYM_PROBLEMS=200 $(BIN)/python -m pytest -q -n 2 tests/solvers/test_mpc_solver.py -k convex
 
-# The same tests, with each dependency held at the lowest version that pyproject.toml allows.
-test-oldest:
-	mkdir -p $(VENV)-oldest
-	grep -oE '"[a-z0-9-]+>=[0-9.]+' pyproject.toml | tr -d '"' | grep -v setuptools | sed 's/>=/==/' > $(VENV)-oldest/lowest.txt
-	PIP_CONSTRAINT=$(abspath $(VENV)-oldest/lowest.txt) $(MAKE) test VENV=$(VENV)-oldest
-
 docs: $(VENV)/docs.installed
 	$(BIN)/mkdocs build --strict
 
@@ -39,7 +33,7 @@ bench: $(VENV)/bench.installed
 	$(BIN)/python benchmarks/run.py
 
 clean:
-	rm -rf $(VENV) $(VENV)-oldest build *.egg-info
+	rm -rf $(VENV) build *.egg-info
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

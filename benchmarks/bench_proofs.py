@@ -39,7 +39,7 @@ def per_box(problem, value, policy, budget):
         return float(min(plain.b, form.b)) - float(max(plain.a, form.a))
 
     some = outcome.undecided[:: 1 + len(outcome.undecided) // 200]
-    theirs, widths = timed(lambda: list(map(peer, some.low.T.tolist(), some.high.T.tolist())), 3)
+    theirs, widths = timed(lambda: list(map(peer, some.low.T.tolist(), some.high.T.tolist(), strict=False)), 3)
     ratio = np.median(np.ptp(bounds(some.low, some.high), axis=0)[0] / widths)
     return ours / outcome.judged, "mpmath.iv", theirs / len(some), f"our bounds are {ratio:.2f} times as wide"
 

@@ -103,7 +103,7 @@ def _domain(given: Any, symbols: tuple[sp.Basic, ...]) -> Floats:
     for key, ends in (given or {}).items():
         try:
             low, high = map(float, ends)
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             low = high = math.nan
         if not (low <= high and low < math.inf and high > -math.inf):
             raise ModelError(f"the range of {key} is {shorten(ends)}, but it must be a pair (low, high).")

@@ -30,7 +30,7 @@ def generate(
     hessian: Any = None,
     sparse: bool = False,
     verify: bool = True,
-) -> "Generated":
+) -> Generated:
     """A function of `args`, each a symbol or a sequence of symbols, that takes one point or a batch.
 
     `jacobian=x` gives the derivative of `expr` by the symbols `x`, on a new last axis; `hessian=x` adds two.

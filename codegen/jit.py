@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import wraps
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 import numpy as np
@@ -19,14 +19,13 @@ from numba.extending import intrinsic, overload, register_jitable
 internals: Any
 try:
     from feasym.codegen import numba_internals as internals
-except (ImportError, AttributeError):
+except ImportError, AttributeError:
     internals = None
 
-F = TypeVar("F", bound=Callable[..., Any])
 _TWO, _THREE = (ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * count) for count in (2, 3))
 
 
-def jit(function: F, **options: Any) -> F:
+def jit[F: Callable[..., Any]](function: F, **options: Any) -> F:
     """Compile on first use, with IEEE arithmetic and without the GIL, and keep the code on disk."""
     if numba.config.DISABLE_JIT:
         return cast(F, wraps(function)(np.errstate(all="ignore")(function)))
@@ -37,17 +36,17 @@ def jit(function: F, **options: Any) -> F:
     return dispatcher
 
 
-def kernel(function: F, **options: Any) -> F:
+def kernel[F: Callable[..., Any]](function: F, **options: Any) -> F:
     """`jit` for a function that allocates nothing."""
     return jit(function, **options, **(internals.NO_ALLOCATION if internals else {}))
 
 
-def lean(function: F) -> F:
+def lean[F: Callable[..., Any]](function: F) -> F:
     """`kernel`, inlined into its callers."""
     return kernel(function, forceinline=True)
 
 
-def inner(function: F) -> F:
+def inner[F: Callable[..., Any]](function: F) -> F:
     """A part of a `Standalone` loop."""
     return register_jitable(error_model="numpy")(function)
 

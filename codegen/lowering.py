@@ -210,7 +210,7 @@ class _Lowering:
         x, rule = self.graphs[node.children[0]], _RULES[node.kind]
         return ca.if_else(ca.fabs(x) == 1, rule(ca.sign(x)), rule(x))
 
-    _SPECIAL: Mapping[str, Callable[["_Lowering", Node], Any]] = {
+    _SPECIAL: Mapping[str, Callable[[_Lowering, Node], Any]] = {
         "Add": _sum,
         "Mul": _product,
         "Pow": _power,

@@ -33,7 +33,7 @@ class Program:
     results: tuple[int, ...]
 
     @classmethod
-    def of(cls, function: ca.Function) -> "Program":
+    def of(cls, function: ca.Function) -> Program:
         """The non-zeros of a CasADi function, with equal instructions merged."""
         if not function.is_a("SXFunction"):
             function = function.expand()

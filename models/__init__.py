@@ -35,7 +35,7 @@ def locate(model: str | PathLike[str]) -> Path:
     )
 
 
-def load(model: str | PathLike[str], /, **parameters: "Expression") -> "Problem":
+def load(model: str | PathLike[str], /, **parameters: Expression) -> Problem:
     """The problem in a model file or a built-in model, with other values for some of its parameters."""
     from feasym.symbolic.model_file import read
 

@@ -106,7 +106,7 @@ def rewrite(expression: sp.Basic, rule: Callable[[sp.Basic], sp.Basic]) -> Any:
             raise
         except RecursionError:
             raise ModelError("written out, the expression is nested too deep; simplify it.") from None
-        except (TypeError, ValueError, ZeroDivisionError):
+        except TypeError, ValueError, ZeroDivisionError:
             raise ModelError(f"{shorten(node)} has no real value with these numbers; change them.") from None
     return done[expression]
 

@@ -36,23 +36,23 @@ class Basis:
         object.__setattr__(self, "exprs", features)
 
     @classmethod
-    def monomials(cls, symbols: Any, degree: int, *, lowest: int = 2, centre: Any = 0) -> "Basis":
+    def monomials(cls, symbols: Any, degree: int, *, lowest: int = 2, centre: Any = 0) -> Basis:
         """Products of powers of x - centre, of total degree `lowest` to `degree`. A value function starts at 2."""
         x = _symbols(symbols)
         return cls._products([s - c for s, c in zip(x, _each(centre, x, "centre"), strict=True)], degree, lowest, pow)
 
     @classmethod
-    def chebyshev(cls, symbols: Any, degree: int, window: Any = (-1, 1), *, lowest: int = 2) -> "Basis":
+    def chebyshev(cls, symbols: Any, degree: int, window: Any = (-1, 1), *, lowest: int = 2) -> Basis:
         """Products of Chebyshev polynomials over `window`: one (low, high), or one a symbol."""
         return cls._products(_unit(symbols, window), degree, lowest, lambda z, k: sp.chebyshevt(k, z))
 
     @classmethod
-    def legendre(cls, symbols: Any, degree: int, window: Any = (-1, 1), *, lowest: int = 2) -> "Basis":
+    def legendre(cls, symbols: Any, degree: int, window: Any = (-1, 1), *, lowest: int = 2) -> Basis:
         """Products of Legendre polynomials over `window`: one (low, high), or one a symbol."""
         return cls._products(_unit(symbols, window), degree, lowest, lambda z, k: sp.legendre(k, z))
 
     @classmethod
-    def radial(cls, symbols: Any, centres: Any, width: Any) -> "Basis":
+    def radial(cls, symbols: Any, centres: Any, width: Any) -> Basis:
         """exp(-‖(x - centre)/width‖²) for each row of `centres`. `width` is one number, or one a symbol."""
         x = _symbols(symbols)
         widths = _each(width, x, "width")
@@ -62,7 +62,7 @@ class Basis:
         return cls(sp.exp(-sum(((s - c) / w) ** 2 for s, c, w in zip(x, row, widths, strict=True))) for row in rows)
 
     @classmethod
-    def _products(cls, z: Sequence[sp.Expr], degree: int, lowest: int, factor: Callable[[Any, int], Any]) -> "Basis":
+    def _products(cls, z: Sequence[sp.Expr], degree: int, lowest: int, factor: Callable[[Any, int], Any]) -> Basis:
         with located("lowest"):
             lowest = whole_number(lowest, 0, MAX_DEGREE)
         with located("degree"):
@@ -93,7 +93,7 @@ class Basis:
     def __getitem__(self, index: int) -> sp.Expr:
         return self.exprs[index]
 
-    def __add__(self, other: Iterable[sp.Expr]) -> "Basis":
+    def __add__(self, other: Iterable[sp.Expr]) -> Basis:
         return Basis(dict.fromkeys([*self, *other]))
 
     def __repr__(self) -> str:
@@ -121,7 +121,7 @@ def _each(given: Any, x: Sequence[sp.Symbol], what: str, shape: tuple[int, ...] 
     """Exact numbers of this shape for each symbol, from one such entry or from one a symbol."""
     try:
         values = np.broadcast_to(np.asarray(given, dtype=float), (len(x), *shape))
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise ModelError(f"{what}: got {shorten(repr(given))}; give one entry, or one for each symbol.") from None
     if not np.isfinite(values).all():
         raise ModelError(f"{what}: got {shorten(repr(given))}, but it must be finite.")

@@ -46,7 +46,7 @@ class CaputoExpansion:
     c: tuple[sp.Expr, ...]
 
     @classmethod
-    def of(cls, order: Any, terms: int = 2) -> "CaputoExpansion":
+    def of(cls, order: Any, terms: int = 2) -> CaputoExpansion:
         with located("terms"):
             terms = whole_number(terms, 2, MAX_TERMS)
         if order == 1:

@@ -117,7 +117,7 @@ def real(value: sp.Expr) -> float:
         require_floats(value)
     try:
         number = float(value)
-    except (TypeError, OverflowError):
+    except TypeError, OverflowError:
         number = math.nan
     if math.isnan(number):
         raise ModelError(f"{shorten(value)} is not a real number; change it.")

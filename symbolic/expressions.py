@@ -62,7 +62,7 @@ class Constraint:
     polygon: tuple[tuple[sp.Expr, ...], ...] | None = None
 
     @classmethod
-    def of(cls, name: str, value: object, scope: Scope, number: Callable[[sp.Expr], float] = float) -> "Constraint":
+    def of(cls, name: str, value: object, scope: Scope, number: Callable[[sp.Expr], float] = float) -> Constraint:
         """From a relation, or from the long form: a mapping with `expr` or a polygon, and more."""
         if isinstance(value, Constraint):
             keys = {key: getattr(value, key) for key in ("form", "rate", "weight", "point", "polygon")}
@@ -81,7 +81,7 @@ class Constraint:
     @classmethod
     def _long_form(
         cls, name: str, given: Mapping[Any, Any], scope: Scope, number: Callable[[sp.Expr], float]
-    ) -> "Constraint":
+    ) -> Constraint:
         keys = {key: value for key, value in given.items() if value is not None}
         for key in keys:
             choice(key, ("expr", "polygon", "point", "form", "rate", "weight"))

@@ -73,7 +73,7 @@ class InputCost:
     saturations: tuple[Saturation | None, ...]
 
     @classmethod
-    def of(cls, problem: Problem, stage: sp.Expr | None = None) -> "InputCost":
+    def of(cls, problem: Problem, stage: sp.Expr | None = None) -> InputCost:
         plant, u = problem.plant, problem.plant.u
         stage = nominal(plant, problem.cost.stage) if stage is None else stage
         if not u:

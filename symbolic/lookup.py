@@ -27,7 +27,7 @@ class LookUp:
     kind: str
 
     @classmethod
-    def of(cls, given: Any, scope: Scope, number: Callable[[sp.Expr], float]) -> "LookUp":
+    def of(cls, given: Any, scope: Scope, number: Callable[[sp.Expr], float]) -> LookUp:
         if isinstance(given, LookUp):
             given = {"x": given.x, "y": given.y, "kind": given.kind}
         if not isinstance(given, Mapping) or not {"x", "y"} <= set(given) <= {"x", "y", "kind"}:

@@ -75,7 +75,7 @@ def from_mechanics(system: Any, states: Table, inputs: Table | None = None, **mo
     """From a `KanesMethod` or a `LagrangesMethod` whose equations are formed. `states` has each q and u."""
     try:
         mass, forcing, variables = system.mass_matrix_full, system.forcing_full, [*system.q, *system.u]
-    except (AttributeError, ValueError, TypeError):
+    except AttributeError, ValueError, TypeError:
         raise ModelError(
             "this needs a KanesMethod after kanes_equations(), or a LagrangesMethod after form_lagranges_equations()."
         ) from None
@@ -156,7 +156,7 @@ def _matrix(given: Any, what: str, more: Mapping[str, Any]) -> sp.Matrix:
                 for row in (rows if isinstance(rows, Sequence) else [rows])
             ]
             return sp.Matrix([[static(sp.sympify(entry, strict=True), tables) for entry in row] for row in rows])
-        except (ValueError, TypeError):
+        except ValueError, TypeError:
             raise ModelError(
                 f"got {shorten(given)}, but it must be a matrix of numbers or SymPy expressions."
             ) from None

@@ -73,14 +73,14 @@ class MPC(MPCOptions):
             given["terminal"] = INVARIANT[0]
         return {key: list(value) if isinstance(value, tuple) else value for key, value in given.items()}
 
-    def replace(self, **changes: Any) -> "MPC":
+    def replace(self, **changes: Any) -> MPC:
         """A copy with other keys. A change of form drops the keys of the old form."""
         implied = "barrier" if "rate" in changes else "soft" if "weight" in changes else self.form
         form = str(changes.get("form", implied)).casefold()
         dropped: dict[str, Any] = {} if form == self.form else {"rate": None, "weight": None, "rows": "each"}
         return replace(self, **{**dropped, **changes, "form": form})
 
-    def bound(self, plant: Plant) -> "MPC":
+    def bound(self, plant: Plant) -> MPC:
         """A copy in which the expressions of parameters are numbers."""
         values: dict[str, Any] = {}
         for key, option in OPTIONS.items():

@@ -88,7 +88,7 @@ class Network:
         """The number of followers."""
         return len(self.followers)
 
-    def replace(self, **changes: Any) -> "Network":
+    def replace(self, **changes: Any) -> Network:
         """A copy with other arguments."""
         arguments = vars(self) | {"weights": dict(self.weights)} | ({"edges": None} if "adjacency" in changes else {})
         return Network(**arguments | changes)

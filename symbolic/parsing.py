@@ -71,7 +71,7 @@ class Scope:
     tables: frozenset[str] = frozenset()
 
     @classmethod
-    def of(cls, symbols: Iterable[sp.Symbol], listing: str = "", tables: Iterable[str] = ()) -> "Scope":
+    def of(cls, symbols: Iterable[sp.Symbol], listing: str = "", tables: Iterable[str] = ()) -> Scope:
         return cls({fold(symbol.name): symbol for symbol in symbols}, listing, frozenset(tables))
 
     def find(self, name: str) -> sp.Symbol:
@@ -91,7 +91,7 @@ def parse(text: str, scope: Scope) -> Any:
         if "nested" in error.msg:
             raise _too_deep() from None
         raise bad_expression(text) from None
-    except (RecursionError, MemoryError):
+    except RecursionError, MemoryError:
         raise _too_deep() from None
     except _UnsupportedError:
         raise bad_expression(text) from None
@@ -262,7 +262,7 @@ class _Builder:
                 require_floats(value)
         try:
             return normalise(FUNCTIONS[name.lower()](*values))
-        except (TypeError, ValueError, ZeroDivisionError):
+        except TypeError, ValueError, ZeroDivisionError:
             raise ModelError(f"{name} cannot take ({shorten(', '.join(map(str, values)))}); check them.") from None
 
     def comparison(self, node: ast.Compare, depth: int) -> Any:

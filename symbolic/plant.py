@@ -227,7 +227,7 @@ class Plant:
             raise ModelError(f'unknown {what} "{shorten(name)}"{suggestion(name, names)}. {known}')
         return names.index(fold(name))
 
-    def replace(self, **changes: Any) -> "Plant":
+    def replace(self, **changes: Any) -> Plant:
         """A copy with other arguments."""
         declared = self.scope.symbols
         arguments = {name: getattr(self, name) for name in self.__dataclass_fields__}
@@ -235,7 +235,7 @@ class Plant:
             arguments[table] = {variable.symbol: variable.form(declared) for variable in arguments[table]}
         return Plant(**arguments | changes)
 
-    def with_parameters(self, /, **values: Expression) -> "Plant":
+    def with_parameters(self, /, **values: Expression) -> Plant:
         """A copy with other values of parameters, or nominal values of signals. Derived parameters follow."""
         signals = {signal.name: signal.form(self.scope.symbols) for signal in self.signals}
         for name in values.keys() & signals.keys():
@@ -244,7 +244,7 @@ class Plant:
         parameters = overridden(self.parameters, {name: value for name, value in values.items() if name not in signals})
         return self.replace(parameters=parameters, signals=signals) if values else self
 
-    def with_hinges(self) -> "Plant":
+    def with_hinges(self) -> Plant:
         """The same plant, with each linear table written by `Hinges`."""
         tables = {name: Hinges(t.x, t.y, t.kind) if t.kind == "linear" else t for name, t in self.tables.items()}
         return _restore(self.__reduce__()[1][0] | {"tables": tables})

@@ -99,12 +99,12 @@ class Problem:
         if network is not None:
             bound(network, plant)
 
-    def replace(self, **changes: Any) -> "Problem":
+    def replace(self, **changes: Any) -> Problem:
         """A copy with other arguments."""
         arguments = {name: getattr(self, name) for name in self.__dataclass_fields__}
         return Problem(**{**arguments, "setpoint": dict(self.setpoint), **changes})
 
-    def with_parameters(self, /, **values: Expression) -> "Problem":
+    def with_parameters(self, /, **values: Expression) -> Problem:
         """A copy with other values of its parameters."""
         return self.replace(plant=self.plant.with_parameters(**values)) if values else self
 

@@ -35,7 +35,7 @@ class Variable:
     rate: tuple[sp.Expr, sp.Expr] | None = None
 
     @classmethod
-    def of(cls, symbol: sp.Symbol, given: Any, table: str, scope: Scope) -> "Variable":
+    def of(cls, symbol: sp.Symbol, given: Any, table: str, scope: Scope) -> Variable:
         """From `(low, high)`, or from the long form: a mapping with `range` and more."""
         form = dict(given) if isinstance(given, Mapping) else {"range": given}
         for key in form:

@@ -105,7 +105,7 @@ class Episodes:
             values = np.asarray(actions, float).reshape(shape)
             if math.isfinite(values.sum()):
                 return self.inputs(values)
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             pass
         raise ModelError(f"action: got {shorten(repr(actions))}, but it must be finite numbers of shape {shape}.")
 

@@ -57,7 +57,7 @@ class _Path:
 
 
 def _arithmetic(operation: Callable[..., Any], reflected: bool = False) -> Any:
-    def method(self: "_Traced", *others: Any) -> Any:
+    def method(self: _Traced, *others: Any) -> Any:
         if not all(isinstance(other, _Traced | numbers.Real | np.bool_) for other in others):
             return NotImplemented
         values = [self.value, *map(_expression, others)]
@@ -67,7 +67,7 @@ def _arithmetic(operation: Callable[..., Any], reflected: bool = False) -> Any:
 
 
 def _comparison(relation: Any) -> Any:
-    def method(self: "_Traced", other: Any) -> Any:
+    def method(self: _Traced, other: Any) -> Any:
         if not isinstance(other, _Traced | numbers.Real):
             return NotImplemented
         return self.path.decide(relation, self.value, _expression(other))

@@ -16,7 +16,7 @@ def cluster(address: str | None) -> Iterator[Executor | None]:
     dask = require("distributed", "--scheduler")
     try:
         client = dask.Client(address, timeout=10)
-    except (OSError, ValueError):
+    except OSError, ValueError:
         raise ModelError(
             f'--scheduler: no Dask scheduler answers at "{shorten(address)}"; check the address.'
         ) from None

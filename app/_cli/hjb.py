@@ -18,7 +18,7 @@ Gamma = Annotated[str | None, o.text_option("NUMBER", "A fixed γ.  [default: it
 Thresholds = Annotated[str | None, o.text_option("LOW,HIGH", "Bias-PI's thresholds on V/Q.  [default: none]")]
 
 
-def arguments(problem: "Problem", **given: Any) -> dict[str, Any]:
+def arguments(problem: Problem, **given: Any) -> dict[str, Any]:
     """The options that were given, as the solvers take them."""
     found = {key: value for key, value in given.items() if value is not None}
     if "degree" in found:
@@ -31,7 +31,7 @@ def arguments(problem: "Problem", **given: Any) -> dict[str, Any]:
     return found
 
 
-def written(solution: "HjbSolution", stem: Path, picture: str) -> list[Path]:
+def written(solution: HjbSolution, stem: Path, picture: str) -> list[Path]:
     """The picture, the result and the formulas."""
     from feasym._files import atomic
 

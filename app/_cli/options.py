@@ -104,30 +104,30 @@ def assignments(given: Iterable[str] | None, option: str) -> dict[str, str]:
     return {name.strip(): value.strip() for name, _, value in pairs}
 
 
-def load(model: str, settings: list[str] | None) -> "Problem":
+def load(model: str, settings: list[str] | None) -> Problem:
     from feasym import models
 
     return models.load(model, **{name: _nested(value) for name, value in assignments(settings, "--set").items()})
 
 
-def numbers(text: str, problem: "Problem", option: str) -> list[float]:
+def numbers(text: str, problem: Problem, option: str) -> list[float]:
     with located(option):
         return [problem.plant.number(item) for item in items(text)]
 
 
-def state(text: str, problem: "Problem", option: str) -> Any:
+def state(text: str, problem: Problem, option: str) -> Any:
     """`1,2` or `d=1,v=2`."""
     return assignments([text], option) if "=" in text else numbers(text, problem, option)
 
 
-def whole_states(texts: list[str] | None, problem: "Problem", fixed: Any, option: str) -> list[Any]:
+def whole_states(texts: list[str] | None, problem: Problem, fixed: Any, option: str) -> list[Any]:
     """Each may leave out the states that a slice fixes."""
     from feasym.solvers.feasibility.explain import whole_state
 
     return [whole_state(problem.plant, fixed, state(text, problem, option)) for text in texts or ()]
 
 
-def grid_counts(text: str, problem: "Problem") -> Any:
+def grid_counts(text: str, problem: Problem) -> Any:
     counts = numbers(re.sub(r"(?<=\d)\s*[xX×]\s*(?=\d)", ",", text), problem, "--grid")
     return counts[0] if len(counts) == 1 else counts
 
@@ -137,7 +137,7 @@ def picture_format(text: str) -> str:
         return choice(text.lstrip("."), ("png", "svg", "pdf"))
 
 
-def mpc_with(problem: "Problem", **changes: Any) -> "MPC":
+def mpc_with(problem: Problem, **changes: Any) -> MPC:
     """The model's MPC with the keys that the command line gives."""
     from feasym.symbolic.mpc import MPC
 
@@ -150,7 +150,7 @@ def mpc_with(problem: "Problem", **changes: Any) -> "MPC":
     return problem.mpc.replace(**changes) if problem.mpc else MPC(**changes)
 
 
-def controller_with(problem: "Problem", policy: list[str] | None, fallback: list[str] | None, **keys: Any) -> Any:
+def controller_with(problem: Problem, policy: list[str] | None, fallback: list[str] | None, **keys: Any) -> Any:
     from feasym.solvers.loop.running_controller import controller
 
     if policy and keys:
@@ -159,7 +159,7 @@ def controller_with(problem: "Problem", policy: list[str] | None, fallback: list
     return controller(problem, chosen, fallback) if fallback else chosen
 
 
-def surroundings(problem: "Problem", plant: list[str] | None, disturbance: list[str] | None) -> dict[str, Any]:
+def surroundings(problem: Problem, plant: list[str] | None, disturbance: list[str] | None) -> dict[str, Any]:
     """The arguments `plant` and `disturbance`."""
     true = None
     if plant:

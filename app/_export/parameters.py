@@ -20,7 +20,7 @@ class Parameters:
     formulas: Mapping[sp.Symbol, sp.Expr]
 
     @classmethod
-    def of(cls, plant: Plant, sampled_exactly: bool) -> "Parameters":
+    def of(cls, plant: Plant, sampled_exactly: bool) -> Parameters:
         formulas: dict[sp.Symbol, sp.Expr] = {}
         for symbol, value in plant.parameters.items():
             if symbols_in(value) or value.is_infinite:  # a limit at infinity has no row that a finite one could use
@@ -34,7 +34,7 @@ class Parameters:
         return cls(plant, tuple(symbol for symbol in plant.p if symbol not in formulas), formulas)
 
     @classmethod
-    def built_in(cls, plant: Plant) -> "Parameters":
+    def built_in(cls, plant: Plant) -> Parameters:
         return cls(plant, (), plant.values)
 
     @property

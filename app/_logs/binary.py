@@ -34,7 +34,7 @@ def _matlab(path: Path) -> dict[str, Any]:
             return loadmat(file, simplify_cells=True)
         except NotImplementedError:
             raise ModelError("it is a MATLAB 7.3 file; save it again with the option -v7.") from None
-        except (ValueError, TypeError, IndexError, EOFError, OSError, MemoryError, MatReadError, zlib.error):
+        except ValueError, TypeError, IndexError, EOFError, OSError, MemoryError, MatReadError, zlib.error:
             raise ModelError("it is cut off or damaged, or is not a .mat file of numbers; save it again.") from None
 
 

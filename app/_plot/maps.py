@@ -65,7 +65,7 @@ def draw(
     result: FeasibilityMap | Sequence[FeasibilityMap],
     canvas: Canvas,
     trajectories: Any = (),
-    largest: "LargestEFR | None" = None,
+    largest: LargestEFR | None = None,
 ) -> list[tuple[Panel, Axes]]:
     """`largest` is a largest EFR to draw the outline of."""
     if largest is not None and not is_a(largest, "LargestEFR"):
@@ -122,7 +122,7 @@ def meanings(regions: Sequence[FeasibilityMap]) -> dict[Label, str]:
     return words
 
 
-def draw_tuning(result: "Tuning", canvas: Canvas, trajectories: Any = ()) -> list[tuple[Panel, Axes]]:
+def draw_tuning(result: Tuning, canvas: Canvas, trajectories: Any = ()) -> list[tuple[Panel, Axes]]:
     return draw(result.region, canvas, trajectories, result.largest)
 
 
@@ -172,7 +172,7 @@ def _draw_labels(panel: Panel, ax: Axes) -> None:
     ax.autoscale(False)
 
 
-def _draw_outline(largest: "LargestEFR", panel: Panel, ax: Axes) -> dict[str, Any]:
+def _draw_outline(largest: LargestEFR, panel: Panel, ax: Axes) -> dict[str, Any]:
     n = len(panel.region.problem.plant.states)
     if len(panel.shown) + len(panel.fixed) < n:  # points of many states lie in no one slice
         return {}

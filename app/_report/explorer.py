@@ -41,7 +41,7 @@ class Explorer:
     runs: StoredRuns
 
     @classmethod
-    def of(cls, region: FeasibilityMap, runs: StoredRuns, **options: Any) -> "Explorer":
+    def of(cls, region: FeasibilityMap, runs: StoredRuns, **options: Any) -> Explorer:
         return cls(region, [_sheet(name, part, options) for name, part in _slices(region)], runs)
 
     def for_script(self) -> dict[str, Any]:

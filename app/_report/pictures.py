@@ -16,13 +16,13 @@ class Picture:
     description: str
 
     @classmethod
-    def of(cls, result: Any, description: str) -> "Picture":
+    def of(cls, result: Any, description: str) -> Picture:
         """The picture that `fs.plot` draws."""
         write_picture(result, file := io.BytesIO(), "png")
         return cls(_address("image/png", file), description)
 
     @classmethod
-    def vector(cls, figure: Figure, description: str) -> "Picture":
+    def vector(cls, figure: Figure, description: str) -> Picture:
         figure.savefig(file := io.BytesIO(), format="svg", dpi=200, metadata={"Date": None, "Creator": None})
         return cls(_address("image/svg+xml", file), description)
 

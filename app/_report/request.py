@@ -29,7 +29,7 @@ class Request:
     at: Mapping[Any, Any]
 
     @classmethod
-    def of(cls, problem: Problem, controller: Any, grid: Any, at: Any, disturbance: Any) -> "Request":
+    def of(cls, problem: Problem, controller: Any, grid: Any, at: Any, disturbance: Any) -> Request:
         problem, fixed = sliced(require_problem(problem), at, grid)
         listed = np.ndim(grid) > 0
         usual, fixed = default_view(problem, grid if listed else None, fixed)

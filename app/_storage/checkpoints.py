@@ -47,7 +47,7 @@ class Checkpoints:
         self.used.add(home)
         return home / f"{chunk}.npz"
 
-    def __enter__(self) -> "Checkpoints":
+    def __enter__(self) -> Checkpoints:
         return self
 
     def __exit__(

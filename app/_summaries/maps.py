@@ -123,7 +123,7 @@ def summarise(regions: Sequence[FeasibilityMap], asked: Sequence[Floats]) -> tup
     return lines, {"model": problem.name, "constraints": constraints, "maps": maps}
 
 
-def compare(regions: Sequence[FeasibilityMap], largest: "LargestEFR") -> tuple[list[str], dict[str, Any]]:
+def compare(regions: Sequence[FeasibilityMap], largest: LargestEFR) -> tuple[list[str], dict[str, Any]]:
     """How much of the largest EFR each map reaches."""
     size, unknown = int(largest.efr.sum()), int(largest.unknown.sum())
     shares = [largest.share(region) if region.closed_loop and size else None for region in regions]
@@ -136,7 +136,7 @@ def compare(regions: Sequence[FeasibilityMap], largest: "LargestEFR") -> tuple[l
     return lines, {"largest": {"efr": size, "unknown": unknown, "shares": shares}}
 
 
-def tuned(tuning: "Tuning", share: float) -> tuple[list[str], dict[str, Any]]:
+def tuned(tuning: Tuning, share: float) -> tuple[list[str], dict[str, Any]]:
     which = "shortest horizon" if tuning.key == "horizon" else "highest barrier rate found"
     facts = {"key": tuning.key, "value": tuning.value, "share": tuning.share, "tried": tuning.tried}
     return [f"The {which} that reaches {100 * share:g}% is {tuning.value:g}."], {"tuned": facts}

@@ -30,7 +30,7 @@ def source(routines: list[Routine], title: str) -> str:
     return "\n\n".join([*parts, "".join(f"{routine.name} = _build_{routine.name}()\n" for routine in routines)])
 
 
-def load(text: str, routines: list[Routine]) -> list["Mapped"]:
+def load(text: str, routines: list[Routine]) -> list[Mapped]:
     namespace = python.run(text)
     return [Mapped(namespace[routine.name]) for routine in routines]
 

@@ -64,7 +64,7 @@ class _Algebra:
 
     def atom(self, name: object, *arguments: Ratio) -> Ratio:
         for known, atom in self._atoms[name]:
-            if len(known) == len(arguments) and all(map(self.equal, known, arguments)):
+            if len(known) == len(arguments) and all(map(self.equal, known, arguments, strict=True)):
                 return atom
         self._count += 1
         self._atoms[name].append((arguments, ({1 << _FIELD * (self._count - 1): Fraction(1)}, _ONE)))

@@ -172,7 +172,7 @@ class Reference:
                     and self._side(kind, parts) != self._side(kind, [before[c] for c in children])
                 ):
                     values[place] = None
-            except (ArithmeticError, TypeError, ValueError):  # a pole, or an operand that is None
+            except ArithmeticError, TypeError, ValueError:  # a pole, or an operand that is None
                 values[place] = None
 
     def _side(self, kind: str, parts: list[Any]) -> Any:

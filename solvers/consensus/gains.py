@@ -26,7 +26,7 @@ def fixed(system: LoweredNetwork, gain: Any) -> NetworkPolicy:
     size, m, n = system.size, system.m, system.n
     try:
         values = np.asarray(system.problem.plant.number(gain) if isinstance(gain, str) else gain, dtype=float)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         values = np.array(math.nan)
     if not np.isfinite(values).all():
         raise ModelError(f"gain: got {shorten(repr(gain))}, but it must be finite numbers.")

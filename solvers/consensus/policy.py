@@ -23,11 +23,11 @@ class NetworkPolicy:
     delay: float = 0.0
 
     @classmethod
-    def linear(cls, gain: Floats) -> "NetworkPolicy":
+    def linear(cls, gain: Floats) -> NetworkPolicy:
         followers, m, n = gain.shape
         return cls(gain, np.zeros((followers, m, 0)), np.zeros((followers, 0, n)), np.zeros(gain.shape))
 
-    def with_units(self, inner: Floats) -> "NetworkPolicy":
+    def with_units(self, inner: Floats) -> NetworkPolicy:
         """The same law, with hidden units that have no say yet."""
         return replace(self, inner=inner, outer=np.zeros((*self.gain.shape[:2], inner.shape[1])))
 
@@ -41,12 +41,12 @@ class NetworkPolicy:
         """The matrices that u is linear in, side by side."""
         return np.concatenate([self.gain, self.outer, self.lead], axis=2)
 
-    def moved(self, step: Floats, length: float = 1.0) -> "NetworkPolicy":
+    def moved(self, step: Floats, length: float = 1.0) -> NetworkPolicy:
         weights = self.weights + length * step
         gain, outer, lead = np.split(weights, np.cumsum([self.gain.shape[2], self.outer.shape[2]]), axis=2)
         return replace(self, gain=gain, outer=outer, lead=lead)
 
-    def halfway_to(self, other: "NetworkPolicy") -> "NetworkPolicy":
+    def halfway_to(self, other: NetworkPolicy) -> NetworkPolicy:
         middle = self.moved(other.weights - self.weights, 0.5)
         return replace(middle, inner=(self.inner + other.inner) / 2, delay=self.delay or other.delay)
 

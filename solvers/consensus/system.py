@@ -21,7 +21,7 @@ MAX_STEPS = 1_000_000_000
 
 
 @lru_cache(maxsize=8)
-def lowered_network(problem: Problem) -> "LoweredNetwork":
+def lowered_network(problem: Problem) -> LoweredNetwork:
     return LoweredNetwork(problem)
 
 

@@ -47,7 +47,7 @@ class LawWork(NamedTuple):
     weights: Floats
 
     @classmethod
-    def of(cls, n: int, m: int, limits: int, rows: int) -> "LawWork":
+    def of(cls, n: int, m: int, limits: int, rows: int) -> LawWork:
         corners = 1 << min(n, 8)
         sizes: list[Any] = [n + m, n + 1 + limits + rows + 1, max(m, 2), rows + 1, (rows + 1, m)]
         point, out, sensed, held, slopes = (np.zeros(size) for size in sizes)

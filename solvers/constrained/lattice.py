@@ -40,7 +40,7 @@ class Lattice:
     axes: tuple[Floats, ...]
 
     @classmethod
-    def over(cls, task: Task, counts: Any) -> "Lattice":
+    def over(cls, task: Task, counts: Any) -> Lattice:
         model, axes = task.model, []
         for index, given in enumerate(Grid.over(model.plant, counts).nodes):
             nodes, cell = given.copy(), given[1] - given[0]
@@ -112,7 +112,7 @@ class Lattice:
         entries = weights.reshape(-1), column[corners.reshape(-1)], np.arange(0, weights.size + 1, size)
         return sparse.csr_array(entries, shape=(len(after), columns))
 
-    def search(self, law: Law, states: Floats, inputs: Floats, later: Floats | None, reach: float) -> "Choice":
+    def search(self, law: Law, states: Floats, inputs: Floats, later: Floats | None, reach: float) -> Choice:
         """The best inputs at these rows for the table `later`; with None, the safest."""
         inputs, found = np.array(inputs, order="C"), np.zeros((len(states), len(self.axes) + 3))
         settings = np.zeros(1) if later is None else later, self.discount, later is None, reach

@@ -115,7 +115,7 @@ class Law(PlainData, ControllerSource):
         self.share_out(kernels.follow, machine, (certain, steps), starts, inputs, fates)
         return inputs.T, fates
 
-    def share_out(self, loop: Callable[..., None], machine: "Machine", settings: Any, *arrays: Any) -> None:
+    def share_out(self, loop: Callable[..., None], machine: Machine, settings: Any, *arrays: Any) -> None:
         """Run a kernel over the rows of the arrays, on every core."""
         count, cores = len(arrays[0]), usable_cores()
         size = max(_STATES_A_TASK, count // (4 * cores) + 1) if count > 4 * _STATES_A_TASK else count + 1
@@ -139,7 +139,7 @@ class Law(PlainData, ControllerSource):
         return _graphs(self.task, self.formula, self.polytope)[:2]
 
     @cached_property
-    def machine(self) -> "Machine":
+    def machine(self) -> Machine:
         from feasym.solvers.constrained.kernels import Machine
 
         model, n = self.task.model, len(self.problem.plant.states)
@@ -157,7 +157,7 @@ class Law(PlainData, ControllerSource):
             not self.formula,
         )
 
-    def _work(self) -> "LawWork":
+    def _work(self) -> LawWork:
         from feasym.solvers.constrained.kernels import LawWork
 
         n, limits = len(self.problem.plant.states), self.machine.limits

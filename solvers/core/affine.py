@@ -37,7 +37,7 @@ class AffineSystem:
         """The rows of {x : some u meets the limits and takes x into `rows`}."""
         return project(np.vstack([self.after(rows), self.limits]), self.n)
 
-    def closed(self, law: Floats) -> "AffineSystem":
+    def closed(self, law: Floats) -> AffineSystem:
         """The system with no input, under u = `law` @ [x, 1]."""
         unit = np.eye(self.n + 1)
         lift = np.vstack([unit[:-1], law, unit[-1:]])

@@ -24,7 +24,7 @@ def as_states(given: Any, plant: Plant, what: str) -> Floats:
             given = [plant.number(by_index[index]) for index in sorted(by_index)]
         try:
             states = np.atleast_1d(np.asarray(given, dtype=float))
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             raise ModelError(f"got {shorten(repr(given))}, but it must be numbers for {names}.") from None
         if states.shape[-1] != len(plant.states):
             raise ModelError(f"a state needs {len(plant.states)} values ({names}), but got {states.shape[-1]}.")
@@ -44,7 +44,7 @@ def as_columns(given: Any, rows: int, count: int, source: str) -> Floats:
     """What a user's function returned for `count` states, as (rows, count). A copy, as it may reuse its array."""
     try:
         values = np.array(given.detach().cpu() if hasattr(given, "detach") else given, dtype=float)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise ModelError(f"{source} returned {shorten(repr(given))}, but it must return an array of numbers.") from None
     if values.shape == (count,) and rows == 1:
         return values[None]

@@ -34,7 +34,7 @@ class Rule(NamedTuple):
     late: Floats
 
     @classmethod
-    def of(cls, order: float, h: float, steps: int) -> "Rule":
+    def of(cls, order: float, h: float, steps: int) -> Rule:
         rates, weights = np.zeros(1), np.ones(1)
         if order < 1:
             # The trapezoidal rule in log s on t^(α-1)/Γ(α) = sin(πα)/π ∫ s^(-α) exp(-st) ds.
@@ -65,7 +65,7 @@ class Stepper(NamedTuple):
     modes: Floats
 
     @classmethod
-    def of(cls, model: Model, rule: Rule, starts: Floats) -> "Stepper":
+    def of(cls, model: Model, rule: Rule, starts: Floats) -> Stepper:
         x = np.array(starts, dtype=float, order="C")
         held = np.tile(np.append(np.zeros(len(model.bounds)), model.nominal), (len(x), 1))
         point = np.concatenate([x[0], held[0], model.values, [0.0]])

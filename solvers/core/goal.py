@@ -23,7 +23,7 @@ class Goal:
     duration: float | None = None
 
     @classmethod
-    def of(cls, plant: Plant, target: Any = None, duration: Any = None) -> "Goal":
+    def of(cls, plant: Plant, target: Any = None, duration: Any = None) -> Goal:
         relations = expressions.constraints(() if target is None else target, plant.scope, "target", "relation")
         goal = cls(tuple(relation.text(plant.scope.symbols) for relation in relations))
         rows = relation_limits(plant, goal.target, "target", "relation")

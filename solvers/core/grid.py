@@ -23,7 +23,7 @@ class Grid:
     free: tuple[int, ...]
 
     @classmethod
-    def over(cls, plant: Plant, counts: Any, at: Mapping[Any, Any] | None = None) -> "Grid":
+    def over(cls, plant: Plant, counts: Any, at: Mapping[Any, Any] | None = None) -> Grid:
         """`counts` is one count for all free states, or one each. `at` fixes states."""
         fixed = fixed_states(plant, at)
         free = tuple(index for index in range(len(plant.states)) if index not in fixed)

@@ -25,7 +25,7 @@ class GridFunction:
     values: NDArray[np.floating[Any]]
 
     @cached_property
-    def mesh(self) -> "Mesh":
+    def mesh(self) -> Mesh:
         from feasym.solvers.core.interpolation import Mesh  # it imports Numba, which is slow
 
         return Mesh.of(self.axes, self.periods)
@@ -49,7 +49,7 @@ class GridFunction:
                 )
             spans += [np.maximum(nodes.searchsorted(start, "right") - 1, 0), nodes.searchsorted(end) + 1]
         distinct, inverse = np.unique(np.array(spans).T, axis=0, return_inverse=True)
-        blocks = (values[tuple(map(slice, span[::2], span[1::2]))] for span in distinct)
+        blocks = (values[tuple(map(slice, span[::2], span[1::2], strict=True))] for span in distinct)
         return np.array([(block.min(), block.max()) for block in blocks]).reshape(-1, 2)[inverse.ravel()].T
 
     def __repr__(self) -> str:

@@ -48,7 +48,7 @@ class Integrator:
         self.attempt, self.dt, self.count, self.whole = attempt, dt, count, whole
 
     @classmethod
-    def of_graph(cls, model: Model, rate: Rate, count: int) -> "Integrator":
+    def of_graph(cls, model: Model, rate: Rate, count: int) -> Integrator:
         h = ca.SX.sym("h")
         substep = ca.cse(ca.vertcat(*checked_substeps(model, rate, h, 1)))
         kernels: list[Any] = []  # most plants never need it, so it is compiled late
@@ -63,7 +63,7 @@ class Integrator:
         return cls(attempt, model.dt, count, model.kernel(whole, compiled=True))
 
     @classmethod
-    def of_function(cls, model: Model, rate: Callable[[Floats, Floats, Any], Floats]) -> "Integrator":
+    def of_function(cls, model: Model, rate: Callable[[Floats, Floats, Any], Floats]) -> Integrator:
         """For a `rate` of (x, w, h) that is Python code."""
         centre, half = model.window.mean(1)[:, None], np.diff(model.window) / 2
 

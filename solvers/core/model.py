@@ -27,11 +27,11 @@ LONGEST_STEP = 4000  # instructions; a longer step is quicker to compile as one 
 
 
 @lru_cache(maxsize=16)
-def lowered(problem: Problem) -> "Model":
+def lowered(problem: Problem) -> Model:
     return Model(problem)
 
 
-def _lowered_text(text: str) -> "Model":
+def _lowered_text(text: str) -> Model:
     return lowered(loads(text))
 
 

@@ -38,7 +38,7 @@ class Shape:
     simplices: Ints | None = None
 
     @classmethod
-    def of(cls, rows: Floats, hint: Floats | None = None, most_dimensions: int = MOST_HULL_DIMENSIONS) -> "Shape":
+    def of(cls, rows: Floats, hint: Floats | None = None, most_dimensions: int = MOST_HULL_DIMENSIONS) -> Shape:
         """`hint` is a point that may be well inside."""
         n = rows.shape[1] - 1
         norms = np.linalg.norm(rows[:, :-1], axis=1)
@@ -58,7 +58,7 @@ class Shape:
         return _solid(rows, centre, most_dimensions)
 
     @classmethod
-    def nothing(cls, n: int) -> "Shape":
+    def nothing(cls, n: int) -> Shape:
         return cls(np.eye(n + 1)[-1:], None, np.empty((0, n + 1)), True)
 
     @property
@@ -71,7 +71,7 @@ class Shape:
             return bool((self.generators[:, -1] > 0).all())
         return bool(np.isfinite(self.excess(box(*np.zeros((2, self.rows.shape[1] - 1))))))
 
-    def cut(self, rows: Floats) -> "Shape":
+    def cut(self, rows: Floats) -> Shape:
         return Shape.of(np.vstack([self.rows, rows]), self.centre)
 
     def excess(self, rows: Floats) -> float:

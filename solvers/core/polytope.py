@@ -31,7 +31,7 @@ class Polytope:
     bound: str = "exact"
 
     @classmethod
-    def of(cls, shape: "Shape", scales: Scales, bound: str = "exact") -> "Polytope":
+    def of(cls, shape: Shape, scales: Scales, bound: str = "exact") -> Polytope:
         rows = shape.facets()
         A = np.where(np.abs(rows[:, :-1]) > 4 * EPSILON, rows[:, :-1], 0.0) / scales.state
         return cls(A, A @ scales.state_origin - rows[:, -1], scales.state_origin, scales.state, bound)
@@ -109,7 +109,7 @@ class Polytope:
         return (self.excess(states.reshape(-1, len(self.scale)).T) <= 0).reshape(states.shape[:-1])
 
     @cached_property
-    def _shape(self) -> "Shape":
+    def _shape(self) -> Shape:
         from feasym.solvers.core.polyhedra import Shape  # SciPy is slow to import, and membership does not need it
 
         return Shape.of(self.rows, most_dimensions=10)

@@ -57,7 +57,7 @@ def _course(value: Any, model: Model) -> Callable[[Floats], Any]:
         return lambda times: [float(value(time)) for time in times.tolist()]
     try:
         samples = np.atleast_1d(np.asarray(value, dtype=float))
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         samples = np.empty(0)
     if samples.ndim != 1 or not len(samples):
         raise ModelError(

@@ -2,15 +2,11 @@
 
 from collections.abc import Callable
 from functools import wraps
-from typing import ParamSpec, TypeVar
 
 from threadpoolctl import threadpool_limits  # type: ignore[import-untyped]
 
-P = ParamSpec("P")
-R = TypeVar("R")
 
-
-def one_blas_thread(job: Callable[P, R]) -> Callable[P, R]:
+def one_blas_thread[**P, R](job: Callable[P, R]) -> Callable[P, R]:
     """For jobs of many small products, where waking BLAS's threads costs more than they save."""
 
     @wraps(job)

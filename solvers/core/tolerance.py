@@ -24,7 +24,7 @@ class Scales:
     centre: Floats
 
     @classmethod
-    def of(cls, window: Floats, bounds: Floats, a: Floats, b: Floats) -> "Scales":
+    def of(cls, window: Floats, bounds: Floats, a: Floats, b: Floats) -> Scales:
         """From the ranges, and the step map's Jacobians `a` and `b`."""
         a, b = (np.abs(np.nan_to_num(matrix, posinf=0.0, neginf=0.0)) for matrix in (a, b))
         # Zero is the origin where a range holds it, so that an equilibrium at zero stays exact.

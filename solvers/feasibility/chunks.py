@@ -45,9 +45,9 @@ _building = threading.Lock()
 class Store(Protocol):
     """Where finished chunks are kept, so that a job can be taken up again."""
 
-    def finished(self, job: "MapJob") -> Mapping[int, Labelled]: ...
+    def finished(self, job: MapJob) -> Mapping[int, Labelled]: ...
 
-    def keep(self, job: "MapJob", chunk: int, part: Labelled) -> None: ...
+    def keep(self, job: MapJob, chunk: int, part: Labelled) -> None: ...
 
 
 @dataclass(eq=False)
@@ -117,7 +117,7 @@ class MapJob:
 
     def _run(
         self, chunks: Sequence[int], executor: Executor | None, advance: Callable[[int], None]
-    ) -> Generator[tuple[int, Labelled], None, None]:
+    ) -> Generator[tuple[int, Labelled]]:
         """Label the chunks, yielding each as it finishes."""
         cores = usable_cores()
         # A user's function may not be safe on threads.
@@ -193,7 +193,7 @@ def _label(setup: Setup, sets: KnownSets, starts: Floats, closed_loop: bool, wat
 def _require_portable(setup: Setup) -> None:
     try:
         pickle.dumps(setup)
-    except (pickle.PicklingError, AttributeError, TypeError):
+    except pickle.PicklingError, AttributeError, TypeError:
         raise ModelError(
             "executor: your function cannot be sent to another process; define it at the top of a module."
         ) from None

@@ -47,11 +47,11 @@ class Labelled:
     between_depth: Floats
 
     @classmethod
-    def blank(cls, size: int) -> "Labelled":
+    def blank(cls, size: int) -> Labelled:
         kinds = np.int8, bool, bool, np.int64, bool, bool, np.int16, float
         return cls(*(np.zeros(size, kind) for kind in kinds))
 
-    def put(self, where: slice, part: "Labelled") -> None:
+    def put(self, where: slice, part: Labelled) -> None:
         for array, values in zip(vars(self).values(), vars(part).values(), strict=True):
             array[where] = values
 

@@ -69,7 +69,7 @@ class Log:
         self.__dict__.update(t=t, x=x, u=u, run=run, hold=None if hold is None else bool(hold), names=tuple(names))
 
     @classmethod
-    def joined(cls, logs: list["Log"]) -> "Log":
+    def joined(cls, logs: list[Log]) -> Log:
         """One log, in which the runs of different logs stay apart."""
         if len(logs) == 1:
             return logs[0]
@@ -170,5 +170,5 @@ def _sizes(given: Any, length: int, what: str) -> Floats:
 def _numbers(given: Any, what: str) -> Floats:
     try:
         return np.atleast_1d(np.asarray(given, dtype=float))
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise ModelError(f"{what}: got {shorten(repr(given))}, but it must be an array of numbers.") from None

@@ -35,7 +35,7 @@ class Flow:
     gains: ca.SX
 
     @classmethod
-    def of_model(cls, regulator: RegulationProblem) -> "Flow":
+    def of_model(cls, regulator: RegulationProblem) -> Flow:
         drift, gains = affine_split(regulator.plant)
         goal = regulator.goal(with_dynamics=True)
         matrix = ca.reshape(regulator.lower(gains.T), *gains.shape)

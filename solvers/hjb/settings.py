@@ -59,7 +59,7 @@ class Settings:
     max_steps: int = 300
 
     @classmethod
-    def of(cls, plant: Plant, **given: Any) -> "Settings":
+    def of(cls, plant: Plant, **given: Any) -> Settings:
         readers: dict[str, Callable[[Any], Any]] = {
             "method": lambda value: choice(str(value).replace("-", "_"), METHODS),
             "start": lambda value: _start(value, plant),

@@ -98,7 +98,7 @@ class Surrogate:
         left, moved = (np.median(each, axis=0) for each in self._misses(self))
         return float(np.exp(np.log(left / np.maximum(moved, 1e-300) + 1e-10).mean()))
 
-    def _misses(self, other: "Surrogate") -> tuple[Floats, Floats]:
+    def _misses(self, other: Surrogate) -> tuple[Floats, Floats]:
         """How far this fit misses the movement in each of the other's windows, and that movement."""
         (regressors, moves), (term_scale, move_scale), size = other._integrals, self._scales, self._size
         predicted = regressors[:, :size] @ (self._coefficients / term_scale[:size, None])

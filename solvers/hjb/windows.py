@@ -26,7 +26,7 @@ class LogColumns:
     intervals: Ints
 
     @classmethod
-    def of(cls, t: Floats, x: Floats, u: Floats, run: Ints) -> "LogColumns":
+    def of(cls, t: Floats, x: Floats, u: Floats, run: Ints) -> LogColumns:
         """Stretches end with their run, where the clock stops, goes back or skips, and where the state jumps."""
         dt = np.diff(t)
         joined = (dt > 0) & (run[1:] == run[:-1])
@@ -41,7 +41,7 @@ class LogColumns:
         edges = np.flatnonzero(np.diff(joined, prepend=False, append=False))
         return cls(t, x, u, edges[::2], edges[1::2] - edges[::2])
 
-    def windows(self, length: int, hold: bool, tapered: bool) -> "Windows":
+    def windows(self, length: int, hold: bool, tapered: bool) -> Windows:
         """Each stretch in equal parts of at most `length` intervals. Tapered windows overlap by half."""
         parts = -(-self.intervals // length)
         pieces = 2 * parts - 1 if tapered else parts
@@ -69,10 +69,10 @@ class Windows:
     def __len__(self) -> int:
         return len(self.first)
 
-    def __getitem__(self, some: Mask | Ints | slice) -> "Windows":
+    def __getitem__(self, some: Mask | Ints | slice) -> Windows:
         return replace(self, first=self.first[some], intervals=self.intervals[some])
 
-    def thinned(self, count: int) -> "Windows":
+    def thinned(self, count: int) -> Windows:
         """At most `count`, from all over the log."""
         return self if len(self) <= count else self[np.sort(np.random.default_rng(0).permutation(len(self))[:count])]
 

@@ -43,7 +43,7 @@ class Breaches:
 
 
 @lru_cache(maxsize=16)
-def between_of(model: Model, held: bool) -> "Between | None":
+def between_of(model: Model, held: bool) -> Between | None:
     """None where the samples tell all."""
     if model.plant.kind != "continuous" or model.plant.dt is None or not model.on_state.any():
         return None

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 _FAR = 1e300  # stands for an infinite end in a matrix product, where zero times infinity must be zero
 
 
-def enclosure(arguments: ca.SX, output: ca.SX, varying: int = 0) -> "Enclosure":
+def enclosure(arguments: ca.SX, output: ca.SX, varying: int = 0) -> Enclosure:
     from feasym.codegen.intervals.enclosure import ExtendedEnclosure  # it imports Numba, which is slow
 
     return ExtendedEnclosure(ca.Function("bounded", [arguments], [ca.densify(output)]), varying)
@@ -83,7 +83,7 @@ class Clearance:
         return most if self._outer is None else self._remainder.plain(least, most)[1]
 
     @cached_property
-    def _remainder(self) -> "Enclosure":
+    def _remainder(self) -> Enclosure:
         assert self._outer is not None
         parts = self._outer.sx_in(0)
         return enclosure(parts, self._outer(parts))

@@ -54,7 +54,7 @@ class ClosedLoop:
     def between(self) -> Between | None:
         return between_of(self.model, self.held)
 
-    def prepared(self) -> "ClosedLoop":
+    def prepared(self) -> ClosedLoop:
         """The loop with the graphs that every step needs already built, so that it can run beside other threads."""
         _ = self.autonomous, self._integrator or self.model.step, self.model.excess, self.model.growth, self.distance
         return self

@@ -21,7 +21,7 @@ from feasym.symbolic.mpc import INVARIANT, MPC
 from feasym.symbolic.problem import Problem
 
 
-def controller(problem: Problem, mpc: MPC | None = None, fallback: Any = None) -> "RunningController":
+def controller(problem: Problem, mpc: MPC | None = None, fallback: Any = None) -> RunningController:
     """An MPC ready to run. Where it has no solution it raises `SolverError`, or applies `fallback`."""
     return RunningController(Setup.of(problem, mpc, fallback=fallback))
 

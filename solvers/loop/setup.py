@@ -34,7 +34,7 @@ class Configured(ABC):
 
     @property
     @abstractmethod
-    def setup(self) -> "Setup": ...
+    def setup(self) -> Setup: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +66,7 @@ class Setup:
         disturbance: Any = None,
         goal: Goal | None = None,
         max_steps: Any = None,
-    ) -> "Setup":
+    ) -> Setup:
         model = require_problem(problem)
         if max_steps is not None and goal and goal.duration is not None:
             raise ModelError("max_steps: a duration sets the steps of each run; leave one of the two out.")
@@ -105,7 +105,7 @@ class Setup:
         """For a loop of this setup, or a new one. All of them share the sets that pilot runs find."""
         return KnownSets(loop or self.close().prepared(), self._survey)
 
-    def in_steps(self) -> "Setup":
+    def in_steps(self) -> Setup:
         """The setup as a map runs it: with an integration step, if the plant has no step of its own."""
         if self.step or (self.true or self.problem).plant.dt is not None:
             return self

@@ -71,7 +71,7 @@ class Record:
     unconverged: Ints
 
     @classmethod
-    def blank(cls, model: Model, starts: Floats, steps: int, dt: float, held: bool = True) -> "Record":
+    def blank(cls, model: Model, starts: Floats, steps: int, dt: float, held: bool = True) -> Record:
         (n, count), m = starts.shape, len(model.bounds)
         if (steps + 1) * count * (n + m) > MAX_RECORDED:
             raise ModelError(f"duration: {steps:,} steps of {count:,} runs are too many to keep; shorten it.")

@@ -197,7 +197,7 @@ def _arrivals(system: IntervalModel, policy: Any, starts: Floats, budget: int) -
     try:
         search = LevelSearch(system, value, policy, centre)
         level = search.run(plant.window, budget)[0]
-    except (SolverError, ModelError):
+    except SolverError, ModelError:
         return []
     step = system.bounds(x, [after, system.rows(x, u)])
     where = system.bounds(x, [search.v(x) - level.level, x - plant.window[:, 1], plant.window[:, 0] - x])

@@ -23,12 +23,12 @@ class Boxes:
     depth: Ints
 
     @classmethod
-    def roots(cls, ranges: Floats, count: int = 1) -> "Boxes":
+    def roots(cls, ranges: Floats, count: int = 1) -> Boxes:
         low, high = np.repeat(ranges.T[:, :, None], count, 2)
         return cls(low, high, np.arange(count), np.ones(count, np.int64), np.zeros(count, np.int64))
 
     @classmethod
-    def joined(cls, parts: Sequence["Boxes"]) -> "Boxes":
+    def joined(cls, parts: Sequence[Boxes]) -> Boxes:
         return cls(*(np.concatenate(arrays, -1) for arrays in zip(*(vars(p).values() for p in parts), strict=True)))
 
     @property
@@ -38,10 +38,10 @@ class Boxes:
     def __len__(self) -> int:
         return len(self.path)
 
-    def __getitem__(self, chosen: Any) -> "Boxes":
+    def __getitem__(self, chosen: Any) -> Boxes:
         return Boxes(*(array[..., chosen] for array in vars(self).values()))
 
-    def halved(self, schedule: Ints) -> "Boxes":
+    def halved(self, schedule: Ints) -> Boxes:
         both, count = Boxes.joined([self, self]), len(self)
         axis, column = schedule[self.depth % len(schedule)], np.arange(count)
         both.high[axis, column] = both.low[axis, count + column] = self.middle[axis, column]

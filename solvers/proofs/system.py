@@ -61,7 +61,7 @@ class IntervalModel:
 
     def bounds(
         self, varying: ca.SX, outputs: list[Any], *others: ca.SX, acting: Floats | None = None
-    ) -> "DisturbedEnclosure":
+    ) -> DisturbedEnclosure:
         """Of `varying` and `others`, under the disturbances in `acting`, or the nominal ones."""
         column = ca.densify(ca.vertcat(ca.SX(0, 1), *outputs))
         function = ca.Function("bounded", [ca.vertcat(varying, *others, self.w)], [column])

@@ -40,7 +40,7 @@ class GoalPolytopes(SafeSet):
     polyhedral = True
 
     @classmethod
-    def of(cls, model: Model, goal: Goal) -> "GoalPolytopes":
+    def of(cls, model: Model, goal: Goal) -> GoalPolytopes:
         return _reaching(model, goal) if goal.target else _lasting(model, goal.steps(model.dt) or 0)
 
     @property

@@ -58,7 +58,7 @@ class Scratch(NamedTuple):
     weights: Floats
 
     @classmethod
-    def of(cls, game: Game) -> "Scratch":
+    def of(cls, game: Game) -> Scratch:
         n, m, (count, q) = len(game.scales), len(game.bounds), game.disturbances.shape
         vectors = (np.zeros(size) for size in (n + m + q, n + game.rows, n + game.rows, m, n + game.rows))
         indices = (np.zeros(size, np.int64) for size in (count, count, 2**n))

@@ -47,7 +47,7 @@ class PolytopeSet(SafeSet):
         return self.inner, self.outer
 
     @classmethod
-    def of(cls, model: Model, states: Floats | None) -> "PolytopeSet":
+    def of(cls, model: Model, states: Floats | None) -> PolytopeSet:
         """Besides the window, an inner bound must serve these `states`."""
         system, view, scales = affine_system(model), scaled_view(model, states), model.scales
         bounds = largest_invariant(system, view, scales.noise)

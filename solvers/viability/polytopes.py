@@ -80,5 +80,5 @@ def _law(model: Model, gain: Any) -> Floats:
 def _matrix(gain: Any) -> Floats | None:
     try:
         return np.array(gain, float)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return None

@@ -39,7 +39,7 @@ class LargestEFR(FeasibilityMap):
     """
 
     @classmethod
-    def of(cls, safe_set: SafeSet, grid: Grid | None, points: Floats | None, goal: Goal | None = None) -> "LargestEFR":
+    def of(cls, safe_set: SafeSet, grid: Grid | None, points: Floats | None, goal: Goal | None = None) -> LargestEFR:
         """The labels of a grid's nodes, or of points."""
         shape = grid.shape if grid else np.shape(points)[:1]  # type: ignore[arg-type]
         labels = np.empty(shape, np.int8)

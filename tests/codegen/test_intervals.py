@@ -58,7 +58,7 @@ def test_bounds_hold_the_high_precision_values(bounds, start, width, share):
 @given(pairs(st.floats(-4, 4)), pairs(st.sampled_from([0, 1e-3, 0.3, 5])), pairs(st.floats(0, 1)))
 def test_the_checkers_balls_hold_them_too(start, width, share):
     forms = []
-    verified(Formulas((x, y), CASES), list(map(ball, start, start + width)), forms.append)
+    verified(Formulas((x, y), CASES), list(map(ball, start, start + width, strict=True)), forms.append)
     for bounds in forms:
         for case, exact, bound in zip(CASES, EXACT, bounds, strict=True):
             if bound.is_finite():

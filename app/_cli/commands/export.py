@@ -49,7 +49,7 @@ def command(
     report(as_json, [problem.name or model, *checked], {"model": problem.name, "verification": checked}, files)
 
 
-def _subject(problem: "Problem", what: str, resolution: str | None, keys: dict[str, Any]) -> Any:
+def _subject(problem: Problem, what: str, resolution: str | None, keys: dict[str, Any]) -> Any:
     if what == "model":
         return problem
     if what == "mpc":

@@ -132,7 +132,7 @@ def command(
     report(as_json, lines, facts, files)
 
 
-def _share(text: str | None, problem: "Problem") -> float:
+def _share(text: str | None, problem: Problem) -> float:
     text = (text or "0.99").strip()
     with located("--share"):
         share = problem.plant.number(text.removesuffix("%")) / (100 if text.endswith("%") else 1)

@@ -56,7 +56,7 @@ class Conditions:
         return self.clearance(~self._imposed)
 
     @cached_property
-    def curved_imposed(self) -> "tuple[Clearance, Enclosure] | None":
+    def curved_imposed(self) -> tuple[Clearance, Enclosure] | None:
         """With bounds on their gradients in the states and inputs."""
         curved = self._imposed & ~np.pad(self.model.flat, (0, self.rows.numel() - len(self.model.limits)))
         if not curved.any():
@@ -121,7 +121,7 @@ class Conditions:
         return np.asarray(~moved.any((1, 2)))
 
     @cached_property
-    def step(self) -> "Enclosure":
+    def step(self) -> Enclosure:
         """Of an explicit loop's next state, in the states and the disturbances."""
         model = self.model
         return enclosure(ca.vertcat(model.x, model.w), self.loop.closed(self.loop.next_state), len(model.window))
@@ -132,13 +132,13 @@ class Conditions:
         return own.function(graph)(self.model.x, self.model.u, own.nominal, own.values, 0.0)
 
     @cached_property
-    def _law(self) -> "Enclosure":
+    def _law(self) -> Enclosure:
         return enclosure(self.model.x, self.loop.law)
 
     @cached_property
-    def _drifts(self) -> "Enclosure":
+    def _drifts(self) -> Enclosure:
         return enclosure(self.z, ca.vertcat(*self.drifts))
 
     @cached_property
-    def _dependence(self) -> "Enclosure":
+    def _dependence(self) -> Enclosure:
         return enclosure(self.z, ca.vertcat(*self.drifts, self.sensed), len(self.model.window))

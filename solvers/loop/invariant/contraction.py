@@ -177,7 +177,7 @@ class Contraction:
         return self.model.kernel(ca.vec(ca.jacobian(self.conditions.drifts[0], ca.vertcat(self.model.x, self.model.u))))
 
     @cached_property
-    def _jacobian_bounds(self) -> "Enclosure":
+    def _jacobian_bounds(self) -> Enclosure:
         return enclosure(self.conditions.z, self.conditions.drifts[0], self.model.x.numel() + self.model.u.numel())
 
     def _rest_at_both_ends(self, tubes: Tubes, memory: Memory) -> Mask:

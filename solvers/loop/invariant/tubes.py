@@ -47,7 +47,7 @@ class Tubes:
     def __len__(self) -> int:
         return len(self.centre)
 
-    def __getitem__(self, which: Any) -> "Tubes":
+    def __getitem__(self, which: Any) -> Tubes:
         return Tubes(*(vars(self)[field.name][which] for field in fields(self)))
 
     @property
@@ -59,7 +59,7 @@ class Tubes:
         """The furthest that the ellipsoid extends along any scaled state."""
         return np.asarray(np.linalg.norm(self.axes, axis=2).max(1))
 
-    def times(self, factor: Any) -> "Tubes":
+    def times(self, factor: Any) -> Tubes:
         f = np.reshape(factor, (-1, 1, 1))
         return replace(
             self, level=self.level / f, axes=self.axes * f, neutral=self.neutral / f, flat_axes=self.flat_axes * f

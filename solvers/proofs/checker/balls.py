@@ -24,23 +24,23 @@ class Jet:
     def __init__(self, value: Any, gradient: Any) -> None:
         self.value, self.gradient = value, gradient
 
-    def __add__(self, other: Any) -> "Jet":
+    def __add__(self, other: Any) -> Jet:
         if isinstance(other, Jet):
             return Jet(self.value + other.value, self.gradient + other.gradient)
         return Jet(self.value + other, self.gradient)
 
-    def __mul__(self, other: Any) -> "Jet":
+    def __mul__(self, other: Any) -> Jet:
         if isinstance(other, Jet):
             return Jet(self.value * other.value, self.gradient * other.value + other.gradient * self.value)
         return Jet(self.value * other, self.gradient * other)
 
-    def __neg__(self) -> "Jet":
+    def __neg__(self) -> Jet:
         return Jet(-self.value, -self.gradient)
 
-    def __sub__(self, other: Any) -> "Jet":
+    def __sub__(self, other: Any) -> Jet:
         return self + -other
 
-    def __rsub__(self, other: Any) -> "Jet":
+    def __rsub__(self, other: Any) -> Jet:
         return -self + other
 
     __radd__, __rmul__ = __add__, __mul__

@@ -111,10 +111,10 @@ class _Column:
     def __iter__(self) -> Iterator[Any]:
         return iter(self.entries)
 
-    def __add__(self, other: "_Column") -> "_Column":
+    def __add__(self, other: _Column) -> _Column:
         return _Column([a + b for a, b in zip(self.entries, other.entries, strict=True)])
 
-    def __rmul__(self, factor: Any) -> "_Column":
+    def __rmul__(self, factor: Any) -> _Column:
         return _Column([entry * factor for entry in self.entries])
 
 

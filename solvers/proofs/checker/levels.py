@@ -169,7 +169,7 @@ def check_barrier(claim: claims.BarrierCertificate) -> int:
             kept = [
                 dot(gradient(x), f) + h * rate if gradient else h for h, gradient in zip(now, gradients, strict=True)
             ]
-            kept[count:] = map(smaller, kept[count:], now[count:])
+            kept[count:] = map(smaller, kept[count:], now[count:], strict=True)
         else:
             kept = values(motion.step(x, u, w), w)
             kept[:count] = [after - h * (1 - rate) for after, h in zip(kept[:count], now[:count], strict=True)]

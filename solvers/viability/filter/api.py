@@ -248,6 +248,6 @@ def _as_inputs(given: Any, batch: tuple[int, ...], m: int) -> Floats:
             inputs = inputs[..., None]
         if inputs.shape[-1:] == (m,) and not np.isnan(inputs).any():
             return np.broadcast_to(np.nan_to_num(inputs), (*np.broadcast_shapes(batch, inputs.shape[:-1]), m))
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         pass
     raise ModelError(f"u: got {shorten(repr(given))}, but it must be numbers of shape {(*batch, m)}, with no NaN.")

@@ -32,7 +32,7 @@ class Barrier(PlainData):
     usual_margin = MARGIN
 
     @classmethod
-    def of(cls, problem: Problem, given: Any, rate: Any) -> "Barrier":
+    def of(cls, problem: Problem, given: Any, rate: Any) -> Barrier:
         """From relations, or from expressions that are at most 0 inside."""
         plant, functions = problem.plant, []
         with located("safe_set"):

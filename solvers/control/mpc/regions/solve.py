@@ -27,7 +27,7 @@ class Solutions:
     broken: Mask
     status: Ints
 
-    def put(self, columns: Ints, other: "Solutions") -> None:
+    def put(self, columns: Ints, other: Solutions) -> None:
         for name, array in vars(self).items():
             array[..., columns] = getattr(other, name)
 
