@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from textwrap import indent, wrap
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,6 +15,9 @@ from feasym.solvers.core.arrays import Floats, Ints, Mask, describe
 from feasym.solvers.core.model import Model
 from feasym.symbolic.errors import SolverError
 from feasym.symbolic.problem import Problem
+
+if TYPE_CHECKING:
+    from feasym.codegen.transpile import Invocation
 
 NOT_COMPILED = (
     "The C was not compiled or run, because no C compiler was found. Build and run selftest.c before you use it."
@@ -49,7 +53,7 @@ class Entry:
     summary: str
     arguments: tuple[Argument, ...]
     output: Argument | None
-    body: str
+    body: str | Invocation
     cases: Cases
     emulate: Callable[[], Floats] | None = None
 
@@ -84,10 +88,10 @@ def fixed_values(problem: Problem, signals: bool = True) -> str:
 def library_files(library: Library, stem: str, title: str) -> dict[str, str]:
     """The files' texts. Where the code can be compiled, it has first given Python's answer in every case."""
     header = _header(library, stem, title)
-    definitions = [f"{_prototype(e, stem)}\n{{\n{indent(e.body.strip(), '    ')}\n}}\n" for e in library.entries]
-    source = "\n".join(
-        [f'/* {harmless(title)} */\n\n#include "{stem}.h"\n\n#include <math.h>\n', library.code, *definitions]
-    )
+    code, bodies = _code(library)
+    source = f'/* {harmless(title)} */\n\n#include "{stem}.h"\n\n{code}'
+    for entry, body in zip(library.entries, bodies, strict=True):
+        source += f"\n{_prototype(entry, stem)}\n{{\n{indent(body.strip(), '    ')}\n}}\n"
     if c.compiler():
         runs = zip(library.entries, _compiled(library, stem, header, source), strict=True)
         reports, entries = zip(*(_checked(entry, stem, found, "compiled") for entry, found in runs), strict=True)
@@ -96,6 +100,15 @@ def library_files(library: Library, stem: str, title: str) -> dict[str, str]:
         reports = (NOT_COMPILED, *(_uncompiled(entry, stem) for entry in library.entries))
         test = _test(library.entries, stem, _UNCOMPILED_CASES)
     return {f"{stem}.h": header, f"{stem}.c": source, "verification.txt": "\n".join(reports) + "\n", "selftest.c": test}
+
+
+def _code(library: Library) -> tuple[str, list[str]]:
+    """The static code and the entries' bodies. Either all of them are kernels, or none is."""
+    if kernels := [entry.body for entry in library.entries if not isinstance(entry.body, str)]:
+        from feasym.codegen.transpile import transpile  # it imports Numba, which is slow
+
+        return transpile(*kernels)
+    return f"#include <math.h>\n\n{library.code}", [str(entry.body) for entry in library.entries]
 
 
 def _prototype(entry: Entry, stem: str) -> str:

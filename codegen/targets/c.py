@@ -25,7 +25,7 @@ _LARGEST_OPTIMISED = 20_000  # a compiler's optimiser takes minutes on longer fu
 
 def source(routines: list[Routine], title: str, header: str = "") -> str:
     includes = f'#include "{header}"\n\n' * bool(header) + "#include <math.h>\n"
-    return "\n".join([f"/* {harmless(title)} */\n\n{includes}", *map(_definition, routines)])
+    return "\n".join([f"/* {harmless(title)} */\n\n{includes}", *map(definition, routines)])
 
 
 def prototype(routine: Routine) -> str:
@@ -62,7 +62,7 @@ def _array(declaration: str, size: int | None) -> str:
     return f"{declaration}[{size or ''}]"
 
 
-def _definition(routine: Routine) -> str:
+def definition(routine: Routine) -> str:
     arguments = routine.arguments
     used = {value[0] for code, _, value in routine.program.instructions if code == INPUT}
     lines = [f"(void){argument.name};" for index, argument in enumerate(arguments) if index not in used]

@@ -50,6 +50,7 @@ class PointFunction:
 
 
 _POINT_FUNCTIONS: dict[str, PointFunction] = {}
+_PROGRAMS: dict[int, Program] = {}
 
 
 def point_function(function: ca.Function) -> PointFunction:
@@ -58,7 +59,13 @@ def point_function(function: ca.Function) -> PointFunction:
         program = Program.of(function)
         address = address_of(Body(program, Lanes(1)).source, "body")
         _POINT_FUNCTIONS[key] = PointFunction(address, sum(program.sizes), len(program.results))
+        _PROGRAMS[address] = program
     return _POINT_FUNCTIONS[key]
+
+
+def program_at(address: int) -> Program | None:
+    """What `point_function` has compiled there."""
+    return _PROGRAMS.get(address)
 
 
 def column_kernel(function: ca.Function) -> Callable[..., Floats]:
