@@ -46,6 +46,11 @@ def lean[F: Callable[..., Any]](function: F) -> F:
     return kernel(function, forceinline=True)
 
 
+def part[F: Callable[..., Any]](function: F) -> F:
+    """A `kernel` that only kernels call. It needs no wrapper for Python, which is slow to compile for large tuples."""
+    return kernel(function, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+
+
 def inner[F: Callable[..., Any]](function: F) -> F:
     """A part of a `Standalone` loop."""
     return register_jitable(error_model="numpy")(function)

@@ -1,7 +1,7 @@
 """A result as a small C library: its header, its source, a check of the compiled code, and a self-test."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from textwrap import indent, wrap
 from typing import TYPE_CHECKING
 
@@ -11,7 +11,7 @@ from feasym._export.printers import braces
 from feasym.codegen.program import Program
 from feasym.codegen.routine import Argument, Routine, harmless
 from feasym.codegen.targets import c
-from feasym.solvers.core.arrays import Floats, Ints, Mask, describe
+from feasym.solvers.core.arrays import Floats, Ints, describe
 from feasym.solvers.core.model import Model
 from feasym.symbolic.errors import SolverError
 from feasym.symbolic.problem import Problem
@@ -30,21 +30,17 @@ class Cases:
     """What Python gives, one row a case: an array for each argument, the returned value, and the output.
 
     An output of NaN is not compared. `tolerance` is absolute, and broadcasts against `outputs`.
-    Where two searches may rightly differ, `accepts(cases, returned, outputs)` judges the C code's other answers,
-    and `firm` marks the cases in which it has no other.
     """
 
     given: tuple[Floats, ...]
     returned: Ints
     outputs: Floats
     tolerance: Floats | float = 0.0
-    accepts: Callable[[Ints, Ints, Floats], Mask] | None = None
-    firm: Mask | bool = True
 
 
 @dataclass(frozen=True)
 class Entry:
-    """The public function `int <stem>_<name>(const double <argument>[]..., double <output>[])`, with this C body.
+    """The public function `int <stem>_<name>(const double <argument>[]..., double <output>[])`, with this body.
 
     With no compiler, `emulate()` reads the code's tables in Python: a row a case, the returned value and the output.
     """
@@ -94,11 +90,10 @@ def library_files(library: Library, stem: str, title: str) -> dict[str, str]:
         source += f"\n{_prototype(entry, stem)}\n{{\n{indent(body.strip(), '    ')}\n}}\n"
     if c.compiler():
         runs = zip(library.entries, _compiled(library, stem, header, source), strict=True)
-        reports, entries = zip(*(_checked(entry, stem, found, "compiled") for entry, found in runs), strict=True)
-        test = _test(entries, stem, _CASES)
+        reports = [_checked(entry, stem, found, "compiled") for entry, found in runs]
     else:
-        reports = (NOT_COMPILED, *(_uncompiled(entry, stem) for entry in library.entries))
-        test = _test(library.entries, stem, _UNCOMPILED_CASES)
+        reports = [NOT_COMPILED, *(_uncompiled(entry, stem) for entry in library.entries)]
+    test = _test(library.entries, stem, _CASES if c.compiler() else _UNCOMPILED_CASES)
     return {f"{stem}.h": header, f"{stem}.c": source, "verification.txt": "\n".join(reports) + "\n", "selftest.c": test}
 
 
@@ -147,18 +142,15 @@ def _compiled(library: Library, stem: str, header: str, source: str) -> list[Flo
 
 def _uncompiled(entry: Entry, stem: str) -> str:
     if entry.emulate:
-        return _checked(entry, stem, entry.emulate(), "its tables were read in Python")[0]
+        return _checked(entry, stem, entry.emulate(), "its tables were read in Python")
     return f"{stem}_{entry.name}: not verified. The self-test holds Python's answers to compare it with."
 
 
-def _checked(entry: Entry, stem: str, found: Floats, how: str) -> tuple[str, Entry]:
-    """The entry's report, and the entry with only the cases in which it equals Python."""
+def _checked(entry: Entry, stem: str, found: Floats, how: str) -> str:
+    """The entry's report, if it equals Python in every case."""
     cases = entry.cases
     error = np.where(np.isnan(cases.outputs), 0.0, np.abs(found[:, 1:] - cases.outputs))
     wrong = (found[:, 0] != cases.returned) | ~(error <= cases.tolerance).all(1)
-    same, others = ~wrong, np.flatnonzero(wrong & ~np.asarray(cases.firm))
-    if cases.accepts and len(others):
-        wrong[others] = ~cases.accepts(others, found[others, 0].astype(int), found[others, 1:])
     if wrong.any():
         first = int(wrong.argmax())
         raise SolverError(
@@ -166,16 +158,12 @@ def _checked(entry: Entry, stem: str, found: Floats, how: str) -> tuple[str, Ent
             f"such as {', '.join(str(a[first].tolist()) for a in cases.given)}; nothing was written.",
             found[first],
         )
-    values, counts = np.unique(cases.returned[same].astype(int), return_counts=True)
+    values, counts = np.unique(cases.returned.astype(int), return_counts=True)
     returned = ", ".join(f"{value} in {count}" for value, count in zip(values, counts, strict=True))
-    report = f"{stem}_{entry.name}: {how}, and equal to Python in {same.sum()} cases (it returned {returned})."
+    report = f"{stem}_{entry.name}: {how}, and equal to Python in {len(wrong)} cases (it returned {returned})."
     if entry.output:
-        report += f" The largest difference in an output is {error[same].max(initial=0.0):.3g}."
-    if len(others):
-        report += f" In {len(others)} more it is more cautious, or gives another answer that Python finds safe."
-    allowed = np.broadcast_to(cases.tolerance, cases.outputs.shape)[same]
-    kept = Cases(tuple(a[same] for a in cases.given), cases.returned[same], cases.outputs[same], allowed)
-    return report, replace(entry, cases=kept)
+        report += f" The largest difference in an output is {error.max(initial=0.0):.3g}."
+    return report
 
 
 def _test(entries: Sequence[Entry], stem: str, most: int) -> str:
@@ -186,7 +174,6 @@ def _test(entries: Sequence[Entry], stem: str, most: int) -> str:
     for entry in entries:
         cases = entry.cases
         allowed = np.broadcast_to(cases.tolerance, cases.outputs.shape)
-        firm = np.broadcast_to(cases.firm, cases.returned.shape)
         for value in np.unique(cases.returned):
             those = np.flatnonzero(cases.returned == value)
             for k in those[:: -(-len(those) // most)]:
@@ -197,27 +184,22 @@ def _test(entries: Sequence[Entry], stem: str, most: int) -> str:
                     for i, right in enumerate(cases.outputs[k])
                     if not np.isnan(right)
                 ]
-                lines.append(f"    check({' && '.join(tests)}, {'FIRM' if firm[k] else 'LOOSE'}, __LINE__);")
+                lines.append(f"    check({' && '.join(tests)}, __LINE__);")
     return "\n".join([*lines, _TEST_END])
 
 
 _TEST_START = r"""
-/* In a LOOSE case the code may rightly be more cautious than Python, or find another answer. Up to half may. */
-enum { FIRM, LOOSE };
-static int cases[2], misses[2];
+static int failed;
 
-static void check(int right, int kind, int line)
+static void check(int right, int line)
 {
-    ++cases[kind];
-    misses[kind] += !right;
-    if (!right && kind == FIRM) printf("the case on line %d fails\n", line);
+    failed |= !right;
+    if (!right) printf("the case on line %d fails\n", line);
 }
 
 int main(void)
 {"""
-_TEST_END = r"""    const int failed = misses[FIRM] || 2 * misses[LOOSE] > cases[LOOSE];
-    if (misses[LOOSE]) printf("%d of %d loose cases differ from Python\n", misses[LOOSE], cases[LOOSE]);
-    puts(failed ? "FAILED" : "passed");
+_TEST_END = r"""    puts(failed ? "FAILED" : "passed");
     return failed;
 }
 """

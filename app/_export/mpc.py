@@ -8,13 +8,14 @@ import casadi as ca
 import numpy as np
 
 from feasym._export.library import Cases, Entry, Library, fixed_values, sample_states
-from feasym._export.printers import named, table, wrapping
+from feasym._export.printers import named, table
 from feasym.codegen.routine import harmless
 from feasym.solvers.control.controller import Status
 from feasym.solvers.control.mpc.casadi import nonlinear_function, quadratic_function
 from feasym.solvers.control.mpc.regions.explicit import ExplicitLaw, explicit_law
 from feasym.solvers.control.mpc.regions.mpc import LinearMPC
 from feasym.solvers.core.arrays import Floats, describe
+from feasym.solvers.core.model import Model
 from feasym.solvers.core.tolerance import TOLERANCE
 from feasym.solvers.loop.setup import Setup
 from feasym.symbolic.errors import ModelError, SolverError
@@ -53,7 +54,7 @@ def explicit_library(setup: Setup) -> Library:
         lambda: _by_tables(mpc, law, model.wrapped(states[:, decided])),
     )
     about = f"{setup}. Its explicit law has {law.regions} regions and covers {domain}. {fixed_values(setup.problem)}"
-    return Library(setup.problem, "mpc", about, wrapping("wrap", model) + _tables(mpc, law), (entry,))
+    return Library(setup.problem, "mpc", about, _wrapping(model) + _tables(mpc, law), (entry,))
 
 
 def function_files(setup: Setup, stem: str, title: str) -> dict[str, str | bytes]:
@@ -96,6 +97,15 @@ def function_files(setup: Setup, stem: str, title: str) -> dict[str, str | bytes
     about += [f"{key}: {', '.join(map(str, names))}" for key, names in groups.items() if names]
     test = _python_test(stem, about, states.T[:16], inputs[:16], 1e-6 * model.scales.input)
     return {f"{stem}.casadi": saved, "verification.txt": report, "selftest.py": test}
+
+
+def _wrapping(model: Model) -> str:
+    from feasym.codegen.transpile import Invocation, Parameter, transpile  # it imports Numba, which is slow
+    from feasym.solvers.core.state_kernels import turns_of, wrap
+
+    arrays = (Parameter(name, (len(model.window),)) for name in ("given", "x"))
+    code, (body,) = transpile(Invocation(wrap, (turns_of(model), *arrays)))
+    return f"{code}\nstatic int wrap(const double given[], double x[])\n{{\n    {body}\n}}\n"
 
 
 def _by_tables(mpc: LinearMPC, law: ExplicitLaw, states: Floats) -> Floats:

@@ -19,6 +19,7 @@ from feasym.codegen.cores import usable_cores
 from feasym.codegen.llvm.body import Body
 from feasym.codegen.llvm.engine import address_of, vector_width
 from feasym.codegen.llvm.lanes import Lanes
+from feasym.codegen.llvm.libm import LibmBody
 from feasym.codegen.llvm.runtime import Call, Job, Kernel, runtime
 from feasym.codegen.program import Program
 from feasym.codegen.routine import Floats
@@ -49,15 +50,16 @@ class PointFunction:
         return out
 
 
-_POINT_FUNCTIONS: dict[str, PointFunction] = {}
+_POINT_FUNCTIONS: dict[tuple[str, bool], PointFunction] = {}
 _PROGRAMS: dict[int, Program] = {}
 
 
-def point_function(function: ca.Function) -> PointFunction:
-    key = key_of(function.serialize())
+def point_function(function: ca.Function, libm: bool = False) -> PointFunction:
+    """With `libm` it is slower, but rounds as its C does: a search can turn one bit into another answer."""
+    key = key_of(function.serialize()), libm
     if key not in _POINT_FUNCTIONS:
         program = Program.of(function)
-        address = address_of(Body(program, Lanes(1)).source, "body")
+        address = address_of((LibmBody if libm else Body)(program, Lanes(1)).source, "body")
         _POINT_FUNCTIONS[key] = PointFunction(address, sum(program.sizes), len(program.results))
         _PROGRAMS[address] = program
     return _POINT_FUNCTIONS[key]

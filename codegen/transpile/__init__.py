@@ -9,7 +9,8 @@ arrays become constant tables or, if a kernel writes to them, lie on the stack a
 that they have now. `call(address, ...)` becomes the graph that `point_function` compiled there.
 
 A kernel may use scalars, tuples, NamedTuples, arrays and their rows, `if`, `while`, `for` over a `range`, other
-kernels, module constants, and the operators and functions of `scalars`. A name keeps to one array or NamedTuple.
+kernels, module constants, `is None`, and the operators and functions of `scalars`. An `if` on a constant, a length or
+`is None` is settled while printing. A name keeps to one array or NamedTuple.
 Numbers from an array of fewer than 64 bits must meet a 64-bit one in arithmetic, or pass `np.float64` or `np.int64`.
 Anything else raises `NotImplementedError`. As in Numba, indices and the range of integers are not checked.
 """

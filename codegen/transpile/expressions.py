@@ -11,7 +11,7 @@ from feasym.codegen.jit import call
 from feasym.codegen.program import Program
 from feasym.codegen.transpile import scalars
 from feasym.codegen.transpile.scalars import BOOL, INT, TYPES, Kind, Scalar, binary, cast, constant, require
-from feasym.codegen.transpile.values import RESERVED, Array, Known, Storage, fresh
+from feasym.codegen.transpile.values import NONE, RESERVED, Array, Known, Storage, fresh
 
 type Value = Any  # a Scalar, an Array, a Known, or a plain tuple of values
 
@@ -126,7 +126,10 @@ class Expressions:
             case ast.UnaryOp(ast.USub(), operand):
                 return scalars.negative(scalar(self.expression(operand)))
             case ast.UnaryOp(ast.Not(), operand):
-                return Scalar(f"(!{self.condition(operand).text})", _TRUTH)
+                truth = self.condition(operand)
+                return Scalar(f"(!{truth.text})", _TRUTH) if truth.value is None else constant(not truth.value)
+            case ast.Compare(left, [ast.Is() | ast.IsNot() as operation], [ast.Constant(None)]):
+                return constant((self.expression(left) == NONE) == isinstance(operation, ast.Is))
             case ast.BoolOp():
                 return self._logic(node, self._truth_value)
             case ast.Compare(left, operations, others):

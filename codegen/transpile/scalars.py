@@ -84,10 +84,10 @@ def constant(value: Any) -> Scalar:
 
 
 def cast(rank: int, a: Scalar) -> Scalar:
-    if rank == BOOL and a.kind.rank != BOOL:
-        return Scalar(f"({a.text} != 0)", Kind(BOOL, signed=False))
     if a.value is not None:
         return constant((bool, int, float)[rank](a.value))
+    if rank == BOOL and a.kind.rank != BOOL:
+        return Scalar(f"({a.text} != 0)", Kind(BOOL, signed=False))
     text = a.text if rank == a.kind.rank else f"(({TYPES[rank]}){a.text})"
     return Scalar(text, Kind(rank, signed=a.kind.signed))
 

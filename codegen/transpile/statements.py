@@ -22,7 +22,8 @@ class Function(Expressions):
         kinds: dict[tuple[str, int], Kind],
     ) -> None:
         super().__init__(scope, namespace)
-        self.name, self.kinds, self.result = tree.name, kinds, None
+        self.name, self.kinds = tree.name, kinds
+        self.result: Value = None
         for node in ast.walk(tree):
             if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
                 self.namespace.pop(node.id, None)
@@ -95,9 +96,7 @@ class Function(Expressions):
                 require(isinstance(target, ast.Name) or effects == self.effects, "an update by a call that writes")
                 self._assign(target, result)
             case ast.If(test, body, otherwise):
-                self.block(f"if ({self.condition(test).bare})", self._body(body))
-                if otherwise:
-                    self._otherwise(self._body(otherwise))
+                self._branch(self.condition(test), body, otherwise)
             case ast.While(test, body, []):
                 with self.aside(lines := list[str]()):
                     going = self.condition(test)
@@ -114,9 +113,16 @@ class Function(Expressions):
             case _:
                 require(False, "this statement")
 
-    def _otherwise(self, lines: list[str]) -> None:
+    def _branch(self, test: Scalar, body: list[ast.stmt], otherwise: list[ast.stmt]) -> None:
+        """A branch that the arguments rule out is not printed, so it may use one that is None."""
+        if test.value is not None:
+            self.lines += self._body(body if test.value else otherwise)
+            return
+        self.block(f"if ({test.bare})", self._body(body))
+        if not (lines := self._body(otherwise)):
+            return
         self.lines.pop()
-        if lines and lines[0].startswith("if (") and all(line[0] in " }" for line in lines[1:]):
+        if lines[0].startswith("if (") and all(line[0] in " }" for line in lines[1:]):
             self.lines += [f"}} else {lines[0]}", *lines[1:]]
         else:
             self.block("} else", lines)

@@ -63,7 +63,7 @@ class _Unit:
             return tuple(self.value(part, name) for part in content)
         if isinstance(content, int | np.int64) and (program := program_at(int(content))):
             return Known(program, id(program), name)
-        if isinstance(content, tuple | ModuleType) or callable(content):
+        if isinstance(content, tuple | ModuleType | None) or callable(content):
             return Known(content, id(content), name)
         return constant(content)
 
@@ -102,7 +102,7 @@ class _Unit:
         function = self.function(invocation.kernel, arguments)
         require(type(function.result) is not tuple, "a tuple as the last result")
         text = f"{'return ' * bool(function.result)}{function.name}({', '.join(passed(function, arguments))});"
-        if not function.uses_stack:
+        if "stack" not in words(text):
             return text
         filled = [f".{s.name} = {_braces(s) if any(s.contents.tobytes()) else '{0}'}" for s in self._work()]
         return "struct fs_stack stack[1] = {{\n    " + ",\n    ".join(filled) + f"\n}}}};\n{text}"

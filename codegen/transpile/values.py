@@ -55,6 +55,9 @@ class Known:
     name: str = field(compare=False)
 
 
+NONE = Known(None, id(None), "")
+
+
 def fresh(name: str, taken: set[str]) -> str:
     """Take this name, or else the first free one with a number after it."""
     name = next(n for k in count(1) if (n := f"{name}_{k}" if k > 1 else name) not in taken)

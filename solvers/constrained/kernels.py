@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from feasym.codegen.jit import call, kernel
+from feasym.codegen.jit import call, kernel, part
 from feasym.solvers.core.arrays import Floats, Ints
 from feasym.solvers.core.interpolation import Mesh, find_corners
+from feasym.solvers.core.state_kernels import wrap
 from feasym.solvers.core.tolerance import TOLERANCE
 from feasym.solvers.loop.runs import Fate
 
@@ -16,6 +17,7 @@ NUDGE = 1e-6
 UNMOVED = 1e-14  # the squared slope below which no input moves a row
 PROJECTIONS = 8
 FINEST = 2e-4
+_OPEN, _VIOLATED, _CHECKED_SET = Fate.OPEN.value, Fate.VIOLATED.value, Fate.CHECKED_SET.value
 
 
 class Machine(NamedTuple):
@@ -175,44 +177,75 @@ def improve(
                 break
 
 
+@part
+def _act(machine: Machine, work: LawWork) -> None:
+    """Put the policy's input after the state in `work.point`, and the step in `work.out`."""
+    point, m = work.point, len(machine.bounds)
+    call(machine.formula, point, work.sensed)
+    size = _cell(machine.mesh, point, work.corners, work.weights) if len(machine.table) > 1 else 0
+    for j in range(m):
+        total = work.sensed[j]
+        for corner in range(size):
+            total += work.weights[corner] * machine.table[work.corners[corner], j]
+        point[len(point) - m + j] = total
+    _guard(machine, work, PROJECTIONS if machine.guarded else 0)
+
+
+@part
+def _run(machine: Machine, work: LawWork, certain: int, most: int) -> int:
+    """The fate of a run of up to `most` plain steps, the first of which `_act` has taken.
+
+    `certain` maps [x, u] to a margin that is at most 0 in an invariant set, and to the step's `ClosedLoop.doubt`.
+    """
+    point, out, n = work.point, work.out, len(work.point) - len(machine.bounds)
+    for _ in range(most):
+        call(certain, point, work.sensed)
+        broken, resting = False, work.sensed[1] == 0
+        for row in range(machine.limits):
+            broken |= not out[n + 1 + row] <= TOLERANCE
+        for i in range(n):
+            broken |= not math.isfinite(point[i])
+            resting &= out[i] == point[i]
+            point[i] = out[i]
+        if broken or resting or work.sensed[0] <= 0:
+            return _VIOLATED if broken else _CHECKED_SET
+        if work.sensed[1] != 0:
+            break
+        _act(machine, work)
+    return _OPEN
+
+
 @kernel
 def follow(
     machine: Machine, work: LawWork, certain: int, most: int, states: Floats, inputs: Floats, fates: Ints
 ) -> None:
-    """The policy's input at each state, and the fate of a run of up to `most` plain steps, as a short cut.
-
-    `certain` maps [x, u] to a margin that is at most 0 in an invariant set, and to the step's `ClosedLoop.doubt`.
-    """
-    n, m = states.shape[1], inputs.shape[1]
-    point, out = work.point, work.out
+    """The policy's input at each state, and the fate of its `_run`, as a short cut."""
+    n = states.shape[1]
     for index in range(len(states)):
         for i in range(n):
-            point[i] = states[index, i]
-        fate = Fate.OPEN
-        for step in range(most + 1):
-            call(machine.formula, point, work.sensed)
-            size = _cell(machine.mesh, point, work.corners, work.weights) if len(machine.table) > 1 else 0
-            for j in range(m):
-                point[n + j] = work.sensed[j]
-                for corner in range(size):
-                    point[n + j] += work.weights[corner] * machine.table[work.corners[corner], j]
-            _guard(machine, work, PROJECTIONS if machine.guarded else 0)
-            for j in range(m if step == 0 else 0):
-                inputs[index, j] = point[n + j]
-            if step == most:
-                break
-            call(certain, point, work.sensed)
-            broken, resting = False, work.sensed[1] == 0
-            for row in range(machine.limits):
-                broken |= not out[n + 1 + row] <= TOLERANCE
-            for i in range(n):
-                broken |= not math.isfinite(point[i])
-                resting &= out[i] == point[i]
-                point[i] = out[i]
-            fate = Fate.VIOLATED if broken else Fate.CHECKED_SET if resting or work.sensed[0] <= 0 else Fate.OPEN
-            if fate != Fate.OPEN or work.sensed[1] != 0:
-                break
-        fates[index] = fate.value
+            work.point[i] = states[index, i]
+        _act(machine, work)
+        for j in range(inputs.shape[1]):
+            inputs[index, j] = work.point[n + j]
+        fates[index] = _run(machine, work, certain, most)
+
+
+@kernel
+def policy_input(turns: Floats, machine: Machine, work: LawWork, x: Floats, u: Floats) -> bool:
+    if not wrap(turns, x, work.point):
+        return False
+    _act(machine, work)
+    for j in range(len(u)):
+        u[j] = work.point[len(x) + j]
+    return True
+
+
+@kernel
+def in_region(turns: Floats, machine: Machine, work: LawWork, certain: int, most: int, x: Floats) -> bool:
+    if not wrap(turns, x, work.point):
+        return False
+    _act(machine, work)
+    return _run(machine, work, certain, most) == _CHECKED_SET
 
 
 @kernel

@@ -64,7 +64,7 @@ class Law(PlainData, ControllerSource):
 
     def apply(self, states: Floats) -> tuple[Floats, Mask]:
         """The inputs, and whether the run from each state enters an invariant set."""
-        inputs, fates = self._short_cut(states, *self._certainty)
+        inputs, fates = self._short_cut(states, *self.certainty)
         if (left := fates == Fate.OPEN).any():
             fates[left] = follow(self.sets, states[:, left], self.max_steps).fate
         return inputs, (fates == Fate.PROVEN_SET) | (fates == Fate.CHECKED_SET)
@@ -99,7 +99,8 @@ class Law(PlainData, ControllerSource):
         return ca.mmax(_facets(model, polytope)) - (INSIDE / 100 if model.growth < 1 + 1e-9 else -INSIDE / 2)
 
     @cached_property
-    def _certainty(self) -> tuple[int, int]:
+    def certainty(self) -> tuple[int, int]:
+        """The address of `certain`, and the steps for which it is worth following a run."""
         from feasym.codegen.targets.native import point_function
 
         model, shared = self.task.model, self.sets.tubes or not self.kept.is_constant()
@@ -121,7 +122,7 @@ class Law(PlainData, ControllerSource):
         size = max(_STATES_A_TASK, count // (4 * cores) + 1) if count > 4 * _STATES_A_TASK else count + 1
 
         def part(start: int) -> None:
-            loop(machine, self._work(), *settings, *(array[start : start + size] for array in arrays))
+            loop(machine, self.work(), *settings, *(array[start : start + size] for array in arrays))
 
         on_threads(part, range(0, count, size))
 
@@ -157,7 +158,7 @@ class Law(PlainData, ControllerSource):
             not self.formula,
         )
 
-    def _work(self) -> LawWork:
+    def work(self) -> LawWork:
         from feasym.solvers.constrained.kernels import LawWork
 
         n, limits = len(self.problem.plant.states), self.machine.limits

@@ -9,13 +9,11 @@ import casadi as ca
 import numpy as np
 import pytest
 import sympy as sp
-from scipy.interpolate import RegularGridInterpolator
 
 import feasym as fs
 from feasym._export.library import Cases, Entry, Library, library_files
-from feasym._export.printers import grid_look_up, named
+from feasym._export.printers import named
 from feasym.solvers.control.mpc.regions import explicit
-from feasym.solvers.core.grid_function import GridFunction
 
 STRICT = ["cc", "-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror", "-O1"]
 
@@ -185,7 +183,7 @@ def test_the_c_set_leaves_out_runs_that_fail_late(tmp_path, monkeypatch, dynamic
 def test_the_filter_gives_the_nearest_safe_input(tmp_path, barrier):
     problem = fs.load("braking") if barrier else two_inputs()
     chosen = {"safe_set": "d >= v**2/16", "rate": 0.3} if barrier else {"safe_set": fs.largest_efr(problem, grid=3)}
-    safety, states = fs.safety_filter(problem, **chosen), states_of(problem, 600)
+    safety, states = fs.safety_filter(problem, **chosen, outside="safest"), states_of(problem, 600)
     inside = safety.safe_set.margin(states.T) <= 0
     if barrier:  # it is not invariant at low speed, where even the best next state may be outside
         inside &= states[:, 0] - 0.1 * states[:, 1] >= np.maximum(states[:, 1] - 1, 0) ** 2 / 16
@@ -193,29 +191,39 @@ def test_the_filter_gives_the_nearest_safe_input(tmp_path, barrier):
     apply = built(safety, tmp_path, "apply")
     status, inputs = apply(states, wanted, outputs=wanted.shape[1])
     assert (status == ~inside).all()
-    if barrier:  # where no input meets the rate, any that keeps the state inside is right
+    if barrier:
         (d, v), a = states.T, inputs[:, 0]
         assert (d - 0.1 * v >= (v + 0.1 * a) ** 2 / 16)[inside].all()
-        inside &= d - 0.1 * v - np.maximum(v - 1, 0) ** 2 / 16 > 0.7 * (d - v**2 / 16)
-    np.testing.assert_allclose(inputs[inside], safety.apply(states[inside], wanted[inside]).inputs, atol=1e-6)
+    np.testing.assert_allclose(inputs, safety.apply(states, wanted).inputs, rtol=0, atol=1e-12)
     assert apply(states[:1], wanted[:1] * np.nan, outputs=wanted.shape[1])[0] == 2
 
 
-def test_a_grid_look_up_is_multilinear_and_a_wrong_library_is_refused():
-    random, axes = np.random.default_rng(0), (np.array([0.0, 1, 4, 10]), np.arange(5.0))
-    values, x = random.random((4, 5)), random.uniform(-2, 12, (500, 2))
-    closed = RegularGridInterpolator((axes[0], np.arange(6.0)), np.column_stack([values, values[:, 0]]))
-    right = closed(np.column_stack([x[:, 0].clip(0, 10), x[:, 1] % 5]))[:, None]
+def test_a_barrier_holds_for_a_disturbance_between_its_samples(tmp_path):
+    gust = "exp(-((w - 0.31 - x/10) / 0.002)**2) / 2"  # at most 1/2, on a peak that moves with the state
+    plant = fs.Plant(
+        {"x": (-2, 2)}, {"u": (-1, 1)}, {"x": f"x + u + {gust}"}, kind="discrete", disturbances={"w": (-1, 1)}
+    )
+    safety = fs.safety_filter(fs.Problem(plant), "x <= 1", outside="safest")
+    x, wanted = np.linspace(-1, 1, 41)[:, None], np.ones((41, 1))
+    status, inputs = built(safety, tmp_path, "apply")(x, wanted, outputs=1)
+    assert not status.any()
+    assert (x + inputs + 0.5 <= 1).all()
+    np.testing.assert_allclose(inputs, np.minimum(0.5 - x, 1), rtol=0, atol=1e-5)
+    np.testing.assert_allclose(inputs, safety.apply(x, wanted).inputs, rtol=0, atol=1e-12)
 
-    def files(outputs):
-        cases = Cases((x,), (x[:, 0] >= 0) & (x[:, 0] <= 10), outputs, 1e-14)
-        entry = Entry("at", "*/ a value", (named("x", "ab"),), named("out", "f"), "return look(x, out);", cases)
-        code = grid_look_up("look", GridFunction(axes, np.array([0.0, 5.0]), values))
-        return library_files(Library(fs.load("braking"), "grid", "*/ text", code, (entry,)), "grid", "*/ title")
 
-    assert "equal to Python in 500 cases" in files(right)["verification.txt"]
-    with pytest.raises(fs.SolverError, match="differs from Python"):
-        files(right + 1e-9)
+def test_a_library_that_differs_from_python_either_way_is_refused():
+    x = np.linspace(-1, 1, 21)[:, None]
+
+    def files(body):
+        cases = Cases((x,), x[:, 0] > 0, 2 * x, 1e-14)
+        entry = Entry("at", "*/ a value", (named("x", "a"),), named("out", "f"), body, cases)
+        return library_files(Library(fs.load("braking"), "line", "*/ text", "", (entry,)), "line", "*/ title")
+
+    assert "equal to Python in 21 cases" in files("out[0] = 2 * x[0]; return x[0] > 0;")["verification.txt"]
+    for gain, edge in [(2 + 1e-9, 0), (2, 0.15), (2, -0.15)]:
+        with pytest.raises(fs.SolverError, match="differs from Python"):
+            files(f"out[0] = {gain} * x[0]; return x[0] > {edge};")
 
 
 def test_the_command(feasym):

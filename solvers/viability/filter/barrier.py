@@ -8,10 +8,10 @@ import casadi as ca
 import numpy as np
 import sympy as sp
 
-from feasym.solvers.core.arrays import Floats, Mask
+from feasym.solvers.core.arrays import Floats
 from feasym.solvers.core.model import Kernel, lowered
 from feasym.solvers.core.solutions import PlainData
-from feasym.solvers.viability.game import disturbance_samples, worst_limit
+from feasym.solvers.viability.game import worst_limit
 from feasym.solvers.viability.safe_set import MARGIN
 from feasym.symbolic.algebra import symbols_in
 from feasym.symbolic.errors import ModelError, located
@@ -56,25 +56,6 @@ class Barrier(PlainData):
         margin = np.maximum(self._now(states).max(0), worst_limit(model, states))
         return np.where(np.isnan(margin), np.inf, margin)
 
-    def values(self, states: Floats, inputs: Floats) -> Floats:
-        """Each row at each sampled disturbance. The `input_rows`, which are constraints with an input, come last."""
-        return self._kernels[0](states, inputs)
-
-    def slopes(self, states: Floats, inputs: Floats) -> Floats:
-        """(point, row, scaled input)."""
-        slopes = self._kernels[1](states, inputs)
-        return slopes.reshape(len(inputs), len(self.required), states.shape[1]).T
-
-    @cached_property
-    def input_rows(self) -> int:
-        model = lowered(self.problem)
-        return int((~model.on_state).sum()) * len(disturbance_samples(model, *self.functions))
-
-    @property
-    def required(self) -> Mask:
-        """The rows that safety needs. The others only slow the approach to the boundary."""
-        return self.rows[1]
-
     @cached_property
     def scaled(self) -> ca.SX:
         model = lowered(self.problem)
@@ -86,7 +67,8 @@ class Barrier(PlainData):
         return lowered(self.problem).kernel(self.scaled)
 
     @cached_property
-    def rows(self) -> tuple[ca.SX, Mask]:
+    def conditions(self) -> tuple[ca.SX, ca.SX, ca.SX, ca.SX]:
+        """Scaled rows to keep at most 0: constraints with an input, the next state's, the rate's, and this state's."""
         model, B = lowered(self.problem), self.scaled
         h = (model.h / ca.DM(model.limit_scales)).elements() if model.limits else []
         alone, mixed = (
@@ -97,13 +79,4 @@ class Barrier(PlainData):
         else:
             staying = ca.substitute(ca.vertcat(B, alone), model.x, model.wrap(model.next_state))
             slowing = (staying[: B.numel()] - (1 - self.rate) * B) / self.rate if self.rate < 1 else ca.SX(0, 1)
-        samples = disturbance_samples(model, *self.functions)
-        groups = [model.function(ca.SX(rows)) for rows in (slowing, staying, mixed)]
-        rows = ca.vertcat(*(group(model.x, model.u, w, model.p, model.t) for group in groups for w in samples))
-        return ca.cse(rows), np.arange(rows.numel()) >= slowing.numel() * len(samples)
-
-    @cached_property
-    def _kernels(self) -> tuple[Kernel, Kernel]:
-        model, rows = lowered(self.problem), self.rows[0]
-        slopes = ca.mtimes(ca.jacobian(rows, model.u), ca.diag(ca.DM(model.scales.input)))
-        return model.kernel(rows), model.kernel(ca.vec(slopes))
+        return mixed, staying, slowing, ca.vertcat(B, alone)

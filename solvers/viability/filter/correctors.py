@@ -8,7 +8,6 @@ import numpy as np
 from feasym.solvers.core.arrays import Floats, Mask
 from feasym.solvers.core.model import lowered
 from feasym.solvers.viability.filter.barrier import Barrier
-from feasym.solvers.viability.filter.program_guard import ProgramGuard
 from feasym.solvers.viability.filter.search_guard import SearchGuard
 from feasym.solvers.viability.polytope_set import PolytopeSet
 
@@ -24,7 +23,11 @@ def has_rows(safe_set: Any) -> bool:
 
 
 def corrector(safe_set: Any, margin: float) -> Corrector:
-    model, guard = lowered(safe_set.problem), (ProgramGuard if has_rows(safe_set) else SearchGuard)(safe_set, margin)
+    if has_rows(safe_set):
+        from feasym.solvers.viability.filter.rows import RowFilter  # it imports Numba, which is slow
+
+        return RowFilter(safe_set, margin)
+    model, guard = lowered(safe_set.problem), SearchGuard(safe_set, margin)
 
     def correct(states: Floats, wanted: Floats) -> tuple[Floats, Mask]:
         states, (low, high), reach = model.wrapped(states), model.bounds.T[:, :, None], model.scales.input[:, None]
