@@ -1,6 +1,7 @@
 """Interval bounds beside mpmath.iv, and whole proofs, which have no peer."""
 
 import sys
+import time
 from pathlib import Path
 
 import casadi as ca
@@ -10,11 +11,12 @@ from harness import row, timed
 from mpmath import iv
 
 import feasym as fs
+from feasym.solvers.proofs.api import search
 from feasym.solvers.proofs.search import Boxes, Verdict, branch_and_bound
 from feasym.solvers.proofs.system import IntervalModel
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
-from proof_oracle import QUADRATIC, dubins_lost, pendulum_share, sampled_level, van_der_pol
+from proof_oracle import QUADRATIC, dubins_lost, pendulum_share, ring, sampled_level, van_der_pol
 
 
 def per_box(problem, value, policy, budget):
@@ -44,6 +46,17 @@ def per_box(problem, value, policy, budget):
     return ours / outcome.judged, "mpmath.iv", theirs / len(some), f"our bounds are {ratio:.2f} times as wide"
 
 
+def checked(name, problem, given, **keys):
+    """The search and the checker apart, in CPU time."""
+    start = time.process_time()
+    found = search(problem, given, **keys)
+    searched = time.process_time()
+    fs.check(found)
+    ratio = (time.process_time() - searched) / (searched - start)
+    level = f"; V <= {found.level:.4g}" if hasattr(found, "level") else ""
+    row(f"search, {name}", searched - start, note=f"the checker takes {ratio:.2g} times that{level}")
+
+
 def main(budget=1_000_000):
     pendulum, limited, dubins, arm = map(fs.load, ("pendulum", "limited_pendulum", "dubins", "two_link_arm"))
     solution, oscillator = fs.solve_hjb(pendulum, degree=6), van_der_pol()
@@ -70,6 +83,19 @@ def main(budget=1_000_000):
     solution = fs.solve_hjb(arm, degree=4)
     seconds, found = timed(lambda: fs.certify(arm, solution, budget=budget))
     row("level set, two-link arm, degree 4", seconds, note=f"V <= {found.level:.4g}")
+
+    law, braking = "-3*angle - 2*rate", fs.load("braking")
+    for name, problem, given in (
+        ("pendulum, degree 6", pendulum, fs.solve_hjb(pendulum, degree=6)),
+        ("ring of six states", *ring(3)),
+        ("ring of eight states", *ring(4)),
+        ("a policy's map, limited pendulum", limited, fs.feasibility_map(limited, law, grid=101)),
+        ("an MPC's map, braking", braking, fs.feasibility_map(braking)),
+        ("inner and outer sets, limited pendulum", limited, fs.largest_efr(limited)),
+        ("inner polytope, braking", braking, fs.largest_efr(braking)),
+    ):
+        checked(name, problem, given, budget=budget)
+    checked("barrier, limited pendulum", limited, "2*angle**2 + 2*angle*rate + rate**2 <= 0.1", rate=0.01)
 
 
 if __name__ == "__main__":

@@ -13,6 +13,16 @@ def van_der_pol(extra="0"):
     return fs.Problem(fs.Plant({"x": (-3, 3), "y": (-3, 3)}, {}, {"x": "-y", "y": f"x + (x**2 - 1)*y + {extra}"}))
 
 
+def ring(count, coupling="0.1*{x}*{z}"):
+    """Oscillators like `van_der_pol`, each driven by its own x and the next one's, z; and the sum of their V."""
+    rates, value = {}, []
+    for i in range(count):
+        x, y, z = f"x{i}", f"y{i}", f"x{(i + 1) % count}"
+        rates |= {x: f"-{y}", y: f"{x} + ({x}**2 - 1)*{y} + {coupling.format(x=x, z=z)}"}
+        value.append(QUADRATIC.replace("x", x).replace("y", y))
+    return fs.Problem(fs.Plant(dict.fromkeys(rates, (-3, 3)), {}, rates)), " + ".join(value)
+
+
 def sampled_level(problem, value, policy=(), nodes=1001):
     """The least V on the window's edge, or at a node where V does not fall."""
     plant = problem.plant

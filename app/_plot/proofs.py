@@ -64,6 +64,7 @@ def draw_barrier(result: BarrierVerdict, canvas: Canvas) -> None:
     model, failure = lowered(result.problem), result.counterexample
     through = model.window.mean(1) if failure is None else failure
     verdict = "valid" if result.valid else "undecided" if failure is None else "not valid"
+    verdict += ", but its set is empty" * result.empty
     view = _Slice(result.problem, model.window, through, canvas, f"barrier function: {verdict}")
     rows = model.lower([*result.functions, *(limit.h for limit in model.limits if not limit.has_input)])
     inside = (model.kernel(rows)(view.states.reshape(-1, len(through)).T) <= 0).all(0).reshape(_NODES, _NODES)

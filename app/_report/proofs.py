@@ -39,7 +39,7 @@ def proofs(study: Study) -> Section:
                 parts += _evidence(study, job, proof)
             except (ModelError, SolverError) as error:
                 parts.append(f"{TITLES[job]}: no proof was found; {error}")
-        lines.append(f"{TITLES[job]}: {_verdict(proof)}.")
+        lines.append(f"{TITLES[job]}: {_verdict(proof, result)}.")
     if not search and any(_has_more_to_prove(job, study.results[job]) for job in subjects):
         lines.append("Interval proofs are slow on this model, and were left out; --jobs all tries them.")
     return Section(" ".join(lines), parts)
@@ -63,22 +63,23 @@ def _certified(result: Any, boxes: int) -> Any:
     return certify(result.problem, result, budget=boxes)
 
 
-def _verdict(proof: Any) -> str:
+def _verdict(proof: Any, result: Any) -> str:
     if is_a(proof, "AttractionRegion"):
         return f"its runs are proven to reach the setpoint from V ≤ {proof.level:.6g}, inside the window"
     if not isinstance(proof, FeasibilityMap):
         return "it is only tested on runs"
-    if (proof.proven | proof.unknown).all():
+    proven = proof.proven | (result.proven & (result.labels == proof.labels))  # the map has proofs of its own
+    if (proven | proof.unknown).all():
         return "every decided label is proven"
-    return f"proven at {(proof.efr & proof.proven).sum():,} of its {proof.efr.sum():,} safe nodes"
+    return f"proven at {(proof.efr & proven).sum():,} of its {proof.efr.sum():,} safe nodes"
 
 
 def _evidence(study: Study, job: str, proof: Any) -> list[Any]:
     if is_a(proof, "AttractionRegion"):
         return [f"{TITLES[job]}. {proof}", Picture.of(proof, "The proven region of attraction")]
-    if (proof.proven == study.results[job].proven).all():
+    if not (proof.proven & ~study.results[job].proven).any():
         return [f"{TITLES[job]}: interval arithmetic proved no more than its table shows."]
-    story = f"{TITLES[job]}, after interval arithmetic."
+    story = f"{TITLES[job]}, after interval arithmetic. Here only the labels that a certificate covers count as proven."
     if is_a(proof, "CertifiedEFR"):
         inner, outer = proof.shares
         story += f" The set is proven to take at least {inner:.1%} of the window, and at most {outer:.1%}."

@@ -117,7 +117,7 @@ KINDS = {
         "problem sampling vertices open_sides centre radii inputs weights"),
     "InnerCertificate": Kind(f"{_CLAIMS}:InnerCertificate", "problem sampling steps inputs"),
     "LevelCertificate": Kind(f"{_CLAIMS}:LevelCertificate",
-        "problem sampling value policy centre frame window level core cells residual residual_cells"),
+        "problem sampling value policy centre frame window level core cells residual residual_cells squares reaches"),
     "LossCertificate": Kind(f"{_CLAIMS}:LossCertificate", "problem sampling low high steps schedule owners cells"),
 }
 # fmt: on

@@ -1,5 +1,6 @@
 """`certify` and `check`."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,13 @@ from feasym.solvers.core.setpoint import complete
 from feasym.solvers.feasibility.result import FeasibilityMap
 from feasym.solvers.hjb.result import HjbSolution
 from feasym.solvers.proofs.barriers import verify_barrier
+from feasym.solvers.proofs.checker import claims
+from feasym.solvers.proofs.checker.cells import RejectedError, require
+from feasym.solvers.proofs.checker.check import check_certificate, fitting
+from feasym.solvers.proofs.checker.levels import check_limit
+from feasym.solvers.proofs.labels import check_labels
 from feasym.solvers.proofs.levels import LevelSearch
-from feasym.solvers.proofs.maps import agrees, certify_largest, certify_map
+from feasym.solvers.proofs.maps import certify_largest, certify_map
 from feasym.solvers.proofs.results import AttractionRegion, BarrierVerdict, CertifiedEFR, CertifiedMap
 from feasym.solvers.proofs.system import IntervalModel
 from feasym.solvers.viability.filter.barrier import Barrier
@@ -31,8 +37,24 @@ def certify(problem: Problem, result: Any, *, policy: Any = None, rate: Any = No
 
     An HJB solution, or a Lyapunov function as an expression, gives an `AttractionRegion`. The function's `policy`
     is its greedy one by default. A relation such as "B <= 0", or a list of them, is a barrier with that `rate`, and
-    gives a `BarrierVerdict`. A map or a largest EFR comes back with more of it proven.
+    gives a `BarrierVerdict`. A map or a largest EFR comes back with `proven` true where a certificate covers the label.
+    Whatever is given as proven has passed `check`.
     """
+    proof = search(problem, result, policy, rate, budget)
+    if isinstance(proof, BarrierVerdict) and not proof.valid:
+        return proof
+    try:
+        check(proof)
+    except RejectedError as fault:
+        if isinstance(proof, BarrierVerdict) and fault.cell is not None:
+            return replace(proof, certificate=None, undecided=fault.cell[None])
+        remedy = "see that the model's formulas are defined on the whole window, or give another budget"
+        raise SolverError(f"The checker does not confirm the search's proof; {remedy}. {fault}") from None
+    return proof
+
+
+def search(problem: Problem, result: Any, policy: Any = None, rate: Any = None, budget: int = BUDGET) -> Any:
+    """A proof that is not yet checked."""
     plant = require_problem(problem).plant
     with located("budget"):
         budget = whole_number(budget, 100, _MOST_BUDGET)
@@ -68,21 +90,35 @@ def certify(problem: Problem, result: Any, *, policy: Any = None, rate: Any = No
 
 
 def check(result: Any) -> int:
-    """Check a result's certificates with the separate checker, and count their cells. `SolverError` if one fails."""
-    from feasym.solvers.proofs.checker.check import check_certificate
-
-    if not (
-        isinstance(result, AttractionRegion | BarrierVerdict | CertifiedEFR | CertifiedMap) and result.certificates
-    ):
-        raise ModelError(f"this {type(result).__name__} holds no certificate; give a proof that certify has made.")
-    if isinstance(result, CertifiedMap | CertifiedEFR) and not agrees(result):
-        raise SolverError("The certificate is rejected: it does not give this map's labels.")
+    """Check what a proof shows with the separate checker, and count its cells and runs. `SolverError` if it fails."""
+    with fitting():
+        match result:
+            case CertifiedMap() | CertifiedEFR():
+                check_labels(result)
+            case AttractionRegion(certificate=claims.LevelCertificate() as level):
+                _check_sampling(level)
+                if result.limit is not None:
+                    check_limit(level, result.limit)
+            case BarrierVerdict(certificate=claims.BarrierCertificate() as barrier):
+                _check_sampling(barrier)
+                same = result.problem == barrier.problem and result.functions == barrier.functions
+                require(same, "it is about another model or function than the verdict")
+                require(result.counterexample is None and not len(result.undecided), "the verdict denies it")
+            case _:
+                raise ModelError(
+                    f"this {type(result).__name__} holds no certificate; give a proof that certify has made."
+                )
     return sum(map(check_certificate, result.certificates))
+
+
+def _check_sampling(claim: claims.LevelCertificate | claims.BarrierCertificate) -> None:
+    same = claim.sampling == claims.CONTINUOUS or claim.sampling == lowered(claim.problem).sampling
+    require(same, "it samples the plant otherwise than the model does")
 
 
 def _attraction(
     problem: Problem, value: sp.Expr, policy: Any, centre: Floats, window: Floats, budget: int, optimal: bool
 ) -> AttractionRegion:
-    search = LevelSearch(IntervalModel(problem, False), value, policy, centre)
-    found, limit = search.run(window, budget)
-    return AttractionRegion(search.with_residual(found, budget // 20) if optimal else found, limit)
+    levels = LevelSearch(IntervalModel(problem, False), value, policy, centre)
+    found, limit = levels.run(window, budget)
+    return AttractionRegion(levels.with_residual(found, budget // 20) if optimal else found, limit)

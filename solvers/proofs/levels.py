@@ -10,11 +10,11 @@ import sympy as sp
 from feasym.solvers.core.arrays import Floats, Mask, describe
 from feasym.solvers.proofs.checker import claims
 from feasym.solvers.proofs.search import Boxes, Verdict, branch_and_bound
+from feasym.solvers.proofs.squares import highest_level
 from feasym.solvers.proofs.system import IntervalModel
 from feasym.symbolic.algebra import exact, nodes, substitute
 from feasym.symbolic.errors import ModelError, SolverError
 
-_GAP = 0.995  # the level stays this far below the lowest state that fails, so that the search ends
 _RESIDUAL_SLACK = 1.25
 _SHRINKS = 6
 
@@ -45,14 +45,18 @@ class LevelSearch:
             raise ModelError("[setpoint]: it is not inside the window; widen the states' ranges.")
         for _ in range(_SHRINKS):
             self._fit(window)
-            core = self._core()
-            level, cells, witness = self._level(core, budget)
-            if level > 0:
-                system, rest = self.system, (window, level, core, cells, np.inf, cells[:0])
-                found = claims.LevelCertificate(
-                    system.problem, system.sampling, self.value, self.policy, self.centre, self.frame, *rest
-                )
+            system, core, none = self.system, self._core(), np.empty(0, np.int64)
+            level, cells, witness = self._level(core, budget) if core else (0.0, none, None)
+            rest = self.centre, self.frame, window, level, core, cells, np.inf, none
+            found = claims.LevelCertificate(system.problem, system.sampling, self.value, self.policy, *rest)
+            if witness is None and not self.blurred:  # the boxes ran out, as they do with more than a few states
+                found = highest_level(found, lambda z: self._where.plain(z, z)[0][0]) or found
+            if found.level > 0:
                 return found, witness
+            if not core:
+                raise SolverError(
+                    "V is not shown to fall near the setpoint; the linearised loop must make it fall strictly."
+                )
             window = self.centre[:, None] + (window - self.centre[:, None]) * (0.25 if witness is None else 0.7)
         where = "within the budget" if witness is None else f"as it fails at {describe(self.system.plant.x, witness)}"
         raise SolverError(f"No level set was proven, {where}; try another function, a smaller window or more budget.")
@@ -121,8 +125,8 @@ class LevelSearch:
             beyond = (rows[2 : 2 + 2 * len(middle)] >= 0).any(0)
             failing = (rows >= 0).any(0) & np.isfinite(values)
             failing &= ~beyond | ((values > 0) & (near.depth[~holds] >= 6 * len(middle)))
-            if failing.any() and _GAP * values[lowest := np.where(failing, values, np.inf).argmin()] < level:
-                level, witness = _GAP * values[lowest], self.centre + self.frame @ middle[:, lowest]
+            if failing.any() and claims.GAP * values[lowest := np.where(failing, values, np.inf).argmin()] < level:
+                level, witness = claims.GAP * values[lowest], self.centre + self.frame @ middle[:, lowest]
             return Verdict(settled, ~settled if level <= 0 else None, least)
 
         outcome = branch_and_bound(judge, self._root, budget)
@@ -133,11 +137,11 @@ class LevelSearch:
         return float(level), np.concatenate([outcome.settled.path, left.path]), witness
 
     def _core(self) -> float:
-        """The largest box about the setpoint on which bounds on Jacobians make V and its fall definite forms."""
+        """The largest box about the setpoint on which bounds on Jacobians make V and its fall definite forms, or 0."""
         system, n = self.system, len(self.centre)
         after = [] if system.continuous else [self.gradient(self.moved), self.v(self.moved)]
         bounds = system.bounds(self.z, [self.gradient(self.state), self.moved, *after])
-        start = np.abs(bounds.plain(*np.zeros((2, n, 1)))).max((0, 2)) * self.blurred
+        start = np.where(self.blurred, np.abs(bounds.plain(*np.zeros((2, n, 1)))).max((0, 2)), 0.0)
         if after:
             start[n : 2 * n] = 0.0
         sides = 0.5 ** np.arange(1, claims.DEEPEST // n + 1)
@@ -153,7 +157,7 @@ class LevelSearch:
             fall = value + sign * _product(jacobian, later) if after else sign * _product(hessian, jacobian)
             if _definite(value, 0.0) and _definite(fall, 2 * start[-1] / claims.BLUR**2 if after else 0.0):
                 return float(side)
-        raise SolverError("V is not shown to fall near the setpoint; the linearised loop must make it fall strictly.")
+        return 0.0
 
 
 def _product(a: Floats, b: Floats) -> Floats:
@@ -164,6 +168,6 @@ def _product(a: Floats, b: Floats) -> Floats:
 
 
 def _definite(matrix: Floats, floor: float) -> bool:
-    """The factor on the radii covers the eigenvalue's rounding, and the checker's wider balls."""
+    """The factor on the radii covers the eigenvalue's rounding, and the checker's other bounds."""
     middle, radius = (matrix + matrix.transpose(0, 2, 1)) / 2
     return bool(np.linalg.eigvalsh(middle)[0] > 2 * radius.sum(1).max() + floor)

@@ -1,4 +1,4 @@
-"""Proofs of a map's labels, and the comparison of a saved map with its certificates."""
+"""Proofs of a map's labels."""
 
 from dataclasses import fields
 from typing import Any
@@ -7,34 +7,30 @@ import casadi as ca
 import numpy as np
 import sympy as sp
 
-from feasym.solvers.core.arrays import Floats, Mask
+from feasym.solvers.core.arrays import Floats
 from feasym.solvers.core.model import lowered
-from feasym.solvers.core.polytope import Polytope
 from feasym.solvers.core.setpoint import complete
 from feasym.solvers.feasibility.labelling import Label
 from feasym.solvers.feasibility.result import FeasibilityMap
-from feasym.solvers.hjb.result import HjbSolution
-from feasym.solvers.proofs.checker import claims
+from feasym.solvers.proofs.checker import claims, runs
 from feasym.solvers.proofs.hull import invariant_hull
 from feasym.solvers.proofs.inner import cell_boxes, inner_set
-from feasym.solvers.proofs.levels import LevelSearch, rational
+from feasym.solvers.proofs.labels import RUN_STEPS, explicit_policy, imposed_steps, nodes_of, relabelled
+from feasym.solvers.proofs.levels import LevelSearch
 from feasym.solvers.proofs.losses import Reach
-from feasym.solvers.proofs.results import HULL_ROUNDING, CertifiedEFR, CertifiedMap, among
+from feasym.solvers.proofs.results import CertifiedEFR, CertifiedMap, among
 from feasym.solvers.proofs.system import IntervalModel
 from feasym.solvers.viability.result import LargestEFR
 from feasym.symbolic.algebra import exact
 from feasym.symbolic.errors import ModelError, SolverError
-from feasym.symbolic.mpc import MPC
 
 _LOSS_STEPS = 100
-_ARRIVAL_STEPS = 1000
 _MOST_STATES = 6
-_MOST_NODES = 2_000_000
 
 
 def certify_largest(region: LargestEFR, budget: int) -> CertifiedEFR:
     """The observed set only says where to try. Nodes that no cell decides are tried one by one."""
-    problem, states, n = region.problem, _states(region), len(region.problem.plant.x)
+    problem, states, n = region.problem, nodes_of(region), len(region.problem.plant.x)
     if n > _MOST_STATES:
         raise ModelError(f"[states]: proven sets are made of cells, for at most {_MOST_STATES} states; use fewer.")
     if not claims.repeats(problem):
@@ -52,124 +48,28 @@ def certify_largest(region: LargestEFR, budget: int) -> CertifiedEFR:
     lost = np.zeros(len(likely), bool)
     lost[~likely] = proven
     lost = lost.reshape(shape)
-    doubted = np.isin(region.labels, [Label.INFEASIBLE, Label.UNKNOWN]) & ~region.proven
+    doubted = np.isin(region.labels, [Label.INFEASIBLE, Label.UNKNOWN])
     left = states[:, doubted.ravel() & ~among(problem, lost, states) & ~among(problem, inner.steps > 0, states)]
     certificates = (inner, cells, reach.prove(left, left, _LOSS_STEPS, budget)[0], *(hull or ())[:1])
-    labelled = _relabelled(region, certificates, lost)
-    return CertifiedEFR(**labelled, certificates=certificates, lost_cells=lost, inner_polytope=hull and hull[1])
+    polytope = hull[1] if hull else None
+    return relabelled(
+        CertifiedEFR(**_fields(region), certificates=certificates, lost_cells=lost, inner_polytope=polytope)
+    )
 
 
 def certify_map(region: FeasibilityMap, budget: int) -> CertifiedMap:
-    states, found = _states(region), list[Any]()
-    if horizon := _imposed_steps(region):
-        doubted = states[:, (~region.ifr & ~region.proven & (region.labels != Label.VIOLATING)).ravel()]
+    states, found = nodes_of(region), list[Any]()
+    if horizon := imposed_steps(region):
+        doubted = states[:, (~region.ifr & (region.labels != Label.VIOLATING)).ravel()]
         found.append(Reach(IntervalModel(region.problem, True)).prove(doubted, doubted, horizon, budget)[0])
-    if (policy := _policy(region)) is not None:
+    if (policy := explicit_policy(region)) is not None:
         doubted = states[:, np.isin(region.labels, [Label.ENDLESS, Label.LASTING, Label.UNKNOWN]).ravel()]
         found += _arrivals(IntervalModel(region.setup.true or region.problem, True), policy, doubted, budget // 10)
-    return CertifiedMap(**_relabelled(region, tuple(found), None), certificates=tuple(found))
+    return relabelled(CertifiedMap(**_fields(region), certificates=tuple(found)))
 
 
-def agrees(region: CertifiedMap | CertifiedEFR) -> bool:
-    """Whether the certificates are about this map's model and controller, and give the labels that it has."""
-    largest, setup = region if isinstance(region, CertifiedEFR) else None, region.setup
-    lost = largest.lost_cells if largest else None
-    for claim in region.certificates:
-        if isinstance(claim, claims.ArrivalCertificate):
-            policy = _policy(region)
-            fits = claim.problem == (setup.true or setup.problem) and policy is not None and lost is None
-            fits = fits and all(sp.expand(a - b) == 0 for a, b in zip(policy or (), claim.region.policy, strict=True))
-        else:
-            fits = claim.problem == setup.problem
-            if lost is None:
-                fits &= isinstance(claim, claims.LossCertificate) and claim.steps.max(initial=0) <= _imposed_steps(
-                    region
-                )
-        if (
-            not fits
-            or (claim.region if isinstance(claim, claims.ArrivalCertificate) else claim).sampling
-            != lowered(claim.problem).sampling
-        ):
-            return False
-    if lost is not None:
-        boxes, cells = cell_boxes(region.problem.plant, lost.shape), region.certificates[1]
-        if not all(np.array_equal(a.T[lost.ravel()], b) for a, b in zip(boxes, (cells.low, cells.high), strict=True)):
-            return False
-    if (polytope := largest.inner_polytope if largest else None) is not None and not _spans(
-        region.certificates[-1], polytope
-    ):
-        return False
-    again = _relabelled(region, region.certificates, lost)
-    return all(np.array_equal(again[name], getattr(region, name)) for name in ("labels", "proven"))
-
-
-def _spans(claim: Any, polytope: Polytope) -> bool:
-    """Whether the certificate's hull is the polytope, to rounding."""
-    if not isinstance(claim, claims.HullCertificate) or claim.vertices.shape != polytope.vertices.shape:
-        return False
-    gaps = np.abs((claim.vertices[:, None] - polytope.vertices) / polytope.scale).max(2).min(0)
-    rays, (down, up) = polytope.rays / polytope.scale, claim.open_sides.T
-    return bool(gaps.max() <= HULL_ROUNDING / 10 and ((down | (rays > -1e-12)) & (up | (rays < 1e-12))).all())
-
-
-def _states(region: FeasibilityMap) -> Floats:
-    if region.setup.goal:
-        raise ModelError("proofs are of safety for ever; make the map with no target and no duration.")
-    if region.labels.size > _MOST_NODES:
-        raise ModelError(f"a map to certify may have {_MOST_NODES:,} nodes; use a coarser grid or a slice.")
-    return region.columns(np.arange(region.labels.size))
-
-
-def _relabelled(region: FeasibilityMap, certificates: tuple[Any, ...], lost_cells: Mask | None) -> dict[str, Any]:
-    """The map's fields. A proof overrules what was observed."""
-    states, problem = _states(region), region.problem
-    lost = np.zeros(states.shape[1], bool) if lost_cells is None else among(problem, lost_cells, states)
-    safe = np.zeros_like(lost)
-    for claim in certificates:
-        if isinstance(claim, claims.InnerCertificate):
-            safe |= among(problem, claim.steps > 0, states)
-        elif isinstance(claim, claims.ArrivalCertificate):
-            safe |= _listed(states, claim.states)
-        elif isinstance(claim, claims.LossCertificate):
-            lost |= _listed(states, claim.low[(claim.low == claim.high).all(1)])
-    free = region.labels != Label.VIOLATING
-    lost, safe = lost.reshape(free.shape) & free, safe.reshape(free.shape) & free
-    labels = np.select([lost, safe], [Label.INFEASIBLE, Label.ENDLESS], region.labels).astype(region.labels.dtype)
-    lost_at = np.select([safe, lost & (lost_cells is None)], [-1, 0], region.lost_at).astype(region.lost_at.dtype)
-    changes = {"labels": labels, "lost_at": lost_at, "proven": region.proven | lost | safe}
-    changes["ifr"] = (region.ifr | safe) & ~lost
-    return {field.name: getattr(region, field.name) for field in fields(FeasibilityMap)} | changes
-
-
-def _listed(states: Floats, rows: Floats) -> Mask:
-    known = set(map(tuple, rows.tolist()))
-    return np.array([state in known for state in map(tuple, states.T.tolist())], bool)
-
-
-def _imposed_steps(region: FeasibilityMap) -> int:
-    """For how many steps every plan of the map's MPC must keep the real constraints on the state."""
-    mpc, model = region.setup.controller, lowered(region.problem)
-    if not isinstance(mpc, MPC) or mpc.constraints is not None or region.setup.fallback is not None:
-        return 0
-    mpc = mpc.bound(model.plant)
-    forms = [limit.form or mpc for limit in model.limits if not limit.has_input]
-    hard = all(own.form == "pointwise" or (own.form == "barrier" and own.rows == "each") for own in forms)
-    return int(mpc.steps or mpc.horizon) if hard else 0
-
-
-def _policy(region: FeasibilityMap) -> tuple[sp.Expr, ...] | None:
-    """The formulas of an explicit policy that was followed under the nominal disturbances."""
-    setup, plant = region.setup, region.problem.plant
-    law, true = setup.controller, (setup.true or setup.problem).plant
-    if isinstance(law, HjbSolution) and not any(state.periodic for state in plant.states):
-        law = tuple(law.policy)
-    if not (isinstance(law, tuple) and region.closed_loop and setup.fallback is None):
-        return None
-    if callable(setup.disturbance) or not np.array_equal(setup.disturbance, true.nominal):
-        return None
-    if (true.x, true.bounds.tolist()) != (plant.x, plant.bounds.tolist()):
-        return None
-    return tuple(rational(plant.bind(formula)) for formula in law)
+def _fields(region: FeasibilityMap) -> dict[str, Any]:
+    return {field.name: getattr(region, field.name) for field in fields(FeasibilityMap)}
 
 
 def _arrivals(system: IntervalModel, policy: Any, starts: Floats, budget: int) -> list[claims.ArrivalCertificate]:
@@ -203,7 +103,7 @@ def _arrivals(system: IntervalModel, policy: Any, starts: Floats, budget: int) -
     where = system.bounds(x, [search.v(x) - level.level, x - plant.window[:, 1], plant.window[:, 0] - x])
     turns, n = [index for index, state in enumerate(plant.states) if state.periodic], len(spans)
     steps, active, low, high = np.full(starts.shape[1], -1), np.arange(starts.shape[1]), starts, starts
-    for count in range(_ARRIVAL_STEPS):
+    for count in range(RUN_STEPS):
         rows = where.plain(low, high)[1]
         steps[active[arrived := (rows < 0).all(0)]] = count
         low, high = step.plain(low, high)
@@ -212,4 +112,6 @@ def _arrivals(system: IntervalModel, policy: Any, starts: Floats, budget: int) -
         active, low, high = active[going], low[:n, going], high[:n, going]
         if not active.size:
             break
-    return [claims.ArrivalCertificate(level, starts.T[steps >= 0], steps[steps >= 0])]
+    # Bounds on a long run grow wide, and the checker's may do so sooner.
+    arrived = runs.arriving(claims.ArrivalCertificate(level, starts.T, steps))
+    return [claims.ArrivalCertificate(level, starts.T[arrived], steps[arrived])]

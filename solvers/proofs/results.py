@@ -13,10 +13,12 @@ from feasym.solvers.core.polytope import Polytope
 from feasym.solvers.feasibility.labelling import Label
 from feasym.solvers.feasibility.result import FeasibilityMap
 from feasym.solvers.proofs.checker import claims
+from feasym.solvers.proofs.checker.barriers import is_empty
 from feasym.solvers.proofs.inner import Cover, cell_boxes
 from feasym.solvers.proofs.system import DisturbedEnclosure, IntervalModel
 from feasym.solvers.viability.polytope_set import PolytopeSet
 from feasym.solvers.viability.result import LargestEFR
+from feasym.symbolic.errors import shorten
 from feasym.symbolic.problem import Problem
 
 HULL_ROUNDING = 1e-9  # how far inside its rows a state must be to count as in the hull of a polytope's vertices
@@ -35,7 +37,7 @@ def _plant_name(sampling: claims.Sampling) -> str:
 class AttractionRegion:
     """A proven region of attraction: the states of `window` with V <= `level`.
 
-    `limit` is the lowest state at which a condition was seen to fail, or None if the budget set the level.
+    `limit` is the lowest state at which a condition was seen to fail, or None if the boxes ran out before that.
     """
 
     certificate: claims.LevelCertificate
@@ -100,14 +102,22 @@ class AttractionRegion:
         goal = "the setpoint" if self.exact else f"the setpoint, to within {describe(x, self.blur)}"
         lines = [f"Proven for {plant}: from V <= {self.level:.6g} with {ranges}, every run keeps the constraints"]
         lines[0] += f" and tends to {goal}."
+        laws = (f"{u} = {shorten(law)}" for u, law in zip(self.problem.plant.u, self.certificate.policy, strict=True))
+        lines.append(", ".join([f"V = {shorten(self.value)}", *laws]))
         if np.isfinite(self.residual):
             lines.append(f"There the HJB residual is at most {self.residual:.3g} in size.")
-        if self.limit is None:
-            return "\n".join([*lines, "The level is set by boxes that were not decided within the budget."])
-        return "\n".join([*lines, f"Just above that level a condition fails, at {describe(x, self.limit)}."])
+        if self.limit is not None:
+            lines.append(f"Just above that level a condition fails, at {describe(x, self.limit)}.")
+        elif self.certificate.squares:
+            lines.append("The budget of boxes ran out, and sums of squares gave this level. A higher one may hold.")
+        else:
+            lines.append("The budget of boxes ran out, and that set the level. A far higher one may hold.")
+        return "\n".join(lines)
 
     def __repr__(self) -> str:
-        return f"AttractionRegion({self.problem.name!r}, level={self.level:.6g})"
+        cause = "sums of squares" if self.certificate.squares else "the budget, which ran out"
+        note = f", set by {cause}" * (self.limit is None)
+        return f"AttractionRegion({self.problem.name!r}, level={self.level:.6g}{note})"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -125,6 +135,11 @@ class BarrierVerdict:
         """True only if that is proven."""
         return self.certificate is not None
 
+    @cached_property
+    def empty(self) -> bool:
+        """Whether it is valid only because its set has no state in the window."""
+        return self.certificate is not None and is_empty(self.certificate)
+
     @property
     def certificates(self) -> tuple[Any, ...]:
         return (self.certificate,) if self.certificate else ()
@@ -133,13 +148,19 @@ class BarrierVerdict:
         return self.valid
 
     def __str__(self) -> str:
-        if self.certificate:
-            return f"Proven for {_plant_name(self.certificate.sampling)}: the barrier is valid on the whole window."
+        if claim := self.certificate:
+            barrier = f"the barrier {', '.join(f'{shorten(B)} <= 0' for B in claim.functions)} with rate {claim.rate:g}"
+            if self.empty:
+                return f"Nothing is proven: {barrier} is valid only because its set has no state in the window."
+            return f"Proven for {_plant_name(claim.sampling)}: {barrier} is valid on the whole window."
         if self.counterexample is not None:
             where = describe(self.problem.plant.x, self.counterexample)
             return f"The barrier is not valid: no allowed input meets its conditions at {where}."
         where = describe(self.problem.plant.x, self.undecided[0].mean(1))
-        return f"The barrier is undecided on {len(self.undecided):,} boxes, such as the one at {where}."
+        return (
+            f"Nothing is proven: the barrier is undecided on {len(self.undecided):,} boxes, "
+            f"such as the one at {where}. The budget ran out there, or a condition is a tie or undefined."
+        )
 
     def __repr__(self) -> str:
         return f"BarrierVerdict({self})"
@@ -147,9 +168,12 @@ class BarrierVerdict:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class CertifiedMap(FeasibilityMap):
-    """A map with the certificates of the labels that `certify` has proven."""
+    """A map in which a label is `proven` only where the checker confirms it."""
 
     certificates: tuple[Any, ...] = field(default=(), kw_only=True)
+
+    def __repr__(self) -> str:
+        return _with_shortfalls(super().__repr__(), self)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -198,6 +222,9 @@ class CertifiedEFR(LargestEFR):
         inputs = inner.inputs[cell].reshape(*batch, inner.inputs.shape[-1])
         return np.where(inside[..., None], inputs, np.nan), inner.steps[cell].reshape(batch) * inside
 
+    def __repr__(self) -> str:
+        return _with_shortfalls(super().__repr__(), self)
+
     def _among(self, cells: Mask, states: Any) -> Mask:
         columns, batch = _columns(self.problem, states)
         return among(self.problem, cells, columns).reshape(batch)[()]
@@ -205,6 +232,25 @@ class CertifiedEFR(LargestEFR):
 
 def among(problem: Problem, cells: Mask, states: Floats) -> Mask:
     return Cover(problem.plant, cells.shape, states, states, 1e-9).within(cells)
+
+
+def shortfalls(region: CertifiedMap | CertifiedEFR) -> list[str]:
+    """What a reader would take a certified map to prove, and it does not."""
+    found, kinds = [], set(map(type, region.certificates))
+    if not region.proven[region.labels != Label.VIOLATING].any():
+        found.append("nothing is proven of the nodes that keep the constraints")
+    elif not region.proven[region.labels == Label.ENDLESS].any():
+        found.append("no node is proven safe")
+    if isinstance(region, CertifiedEFR) and region.inner_polytope is None and not region.inner_cells.any():
+        found.append(f"the inner set is empty with the {region.inner_cells.size:,} cells that the budget allows")
+    left = np.count_nonzero((region.labels == Label.INFEASIBLE) & ~region.proven)
+    if left and claims.LossCertificate in kinds:
+        found.append(f"the search gave up or ran out of budget at {left:,} infeasible nodes")
+    return found
+
+
+def _with_shortfalls(text: str, region: CertifiedMap | CertifiedEFR) -> str:
+    return "; ".join([f"{text[:-1]}; {region.proven.sum()} proven", *shortfalls(region)]) + ")"
 
 
 def tally(region: FeasibilityMap) -> dict[str, dict[str, int]]:

@@ -26,6 +26,8 @@ class IntervalModel:
         plant = self.plant
         if plant.kind == "caputo" or not model.timeless:
             raise ModelError("proofs need a plant with no memory and no time t; make t a state, or certify another.")
+        if sampled and plant.dt is None:
+            raise ModelError("[time] step: sets and runs are proven for a sampled plant; give a step.")
         self.continuous = plant.kind == "continuous" and not sampled
         self.sampling = claims.CONTINUOUS if self.continuous else model.sampling
         self.x, self.u, self.w = model.x, model.u, model.w

@@ -8,10 +8,13 @@ from hypothesis import strategies as st
 
 from feasym.codegen.intervals.enclosure import Enclosure
 from feasym.codegen.lowering import lower
-from feasym.solvers.proofs.checker.balls import Formulas, ball, verified
+from feasym.solvers.proofs.checker.cells import Cells, mean_value_form, plain_bounds
+from feasym.solvers.proofs.checker.formulas import Formulas
+from feasym.solvers.proofs.checker.intervals import exactly
 
 x, y = sp.symbols("x y")
 UNARY = "sin cos tan sinh cosh tanh asin acos atan asinh acosh atanh exp log sqrt erf Abs sign floor ceiling"
+RARE = "cot sec csc coth sech csch acot asec acsc erfc sinc"
 CASES = [
     *(getattr(sp, name)(x) * y - x for name in UNARY.split()),
     *(x**power + y for power in (2, 3, 7, -2, sp.Rational(3, 2), sp.Rational(1, 3), y)),
@@ -24,6 +27,7 @@ CASES = [
     sp.Max(0, x) - sp.Min(1, y, x * y),
     sp.Piecewise((x, x < y), (y + 1, (x > 1) & (y > 0)), (-x, True)),
     sp.Piecewise((sp.sqrt(x), (x > 0) | (y > 9)), (y, True)),
+    sp.Piecewise((x, x < y), (y, True)) - sp.Piecewise((x, x >= 0), (0, True)),
     sp.Heaviside(x) - x,
     sp.log(1 + sp.exp(x)) - y,
     sp.sqrt(x**2 + y**2),
@@ -55,16 +59,22 @@ def test_bounds_hold_the_high_precision_values(bounds, start, width, share):
                     assert least <= exact(*map(mpmath.mpf, point)) <= most, case
 
 
-@given(pairs(st.floats(-4, 4)), pairs(st.sampled_from([0, 1e-3, 0.3, 5])), pairs(st.floats(0, 1)))
-def test_the_checkers_balls_hold_them_too(start, width, share):
-    forms = []
-    verified(Formulas((x, y), CASES), list(map(ball, start, start + width, strict=True)), forms.append)
-    for bounds in forms:
-        for case, exact, bound in zip(CASES, EXACT, bounds, strict=True):
-            if bound.is_finite():
-                with mpmath.workprec(1200):
-                    value = float(exact(*map(mpmath.mpf, start + share * width)))
-                assert bound.overlaps(ball(np.nextafter(value, -np.inf), np.nextafter(value, np.inf))), case
+@pytest.mark.parametrize("case", [*CASES, *(getattr(sp, name)(x) * y for name in RARE.split())], ids=str)
+def test_the_checkers_bounds_hold_them_too(case):
+    random, exact = np.random.default_rng(0), sp.lambdify((x, y), case, "mpmath")
+    low = np.hstack([random.uniform(-4, 4, (2, 60)), random.integers(-2, 3, (2, 20))])
+    high = low + random.choice([0, 1e-12, 1e-3, 0.3, 5], low.shape)
+    points, cells = (
+        np.clip(random.uniform(2 * low - high, 2 * high - low), low, high),
+        Cells(low, high, *low.astype(int)),
+    )
+    for form in (plain_bounds, mean_value_form):
+        with exactly():
+            bounds = form(lambda box, _: Formulas((x, y), [case])(box), cells)[0]
+        assert bounds.defined.sum() > 5
+        for i in np.flatnonzero(bounds.defined):
+            with mpmath.workprec(1200):
+                assert bounds.low[i] <= exact(*map(mpmath.mpf, points[:, i])) <= bounds.high[i]
 
 
 def test_bounds_are_tight_on_a_small_box(bounds):

@@ -5,18 +5,24 @@ import numpy as np
 import pytest
 import sympy as sp
 from largest_oracle import braking, unstable
-from proof_oracle import QUADRATIC, dubins_lost, pendulum_margin, pendulum_share, sampled_level, van_der_pol
+from proof_oracle import QUADRATIC, dubins_lost, pendulum_margin, pendulum_share, ring, sampled_level, van_der_pol
 
 import feasym as fs
 from feasym.solvers.proofs.api import check
 from feasym.solvers.proofs.checker.check import check_certificate
 from feasym.solvers.proofs.losses import Reach
+from feasym.solvers.proofs.squares import highest_level
 from feasym.solvers.proofs.system import IntervalModel
 
 
 def rejected(certificate, **changes):
     with pytest.raises(fs.SolverError, match="rejected"):
         check_certificate(replace(certificate, **changes))
+
+
+def denied(proof, **changes):
+    with pytest.raises(fs.SolverError, match="rejected"):
+        check(replace(proof, **changes))
 
 
 def altered(array, index, value):
@@ -48,6 +54,8 @@ def test_an_altered_level_certificate_is_rejected(oscillator):
     rejected(claim, core=0.5)
     rejected(claim, frame=claim.frame / 4)
     rejected(claim, problem=van_der_pol("y/2"))
+    denied(oscillator, limit=0.999 * oscillator.limit)  # V still falls there
+    denied(oscillator, limit=np.array([2.0, 2.0]))  # it rises there, but far above the level
 
 
 def test_a_fault_between_the_nodes_of_a_fine_grid_is_found(oscillator):
@@ -75,12 +83,34 @@ def test_an_hjb_solution_has_a_region_and_a_residual_bound():
         (line("-x", ["x <= 0.5"]), None, 0.25),
         (line("x/2 + x**2", kind="discrete"), None, 0.25),
         (line("x + u", inputs={"u": (-0.7, 0.7)}), "-3*x", 0.49),
+        (line("x - 2*sin(x)"), None, 1.895494**2),
+        (line("-x + 2*tanh(x**2)"), None, 0.511343**2),
     ],
 )
 def test_levels_with_closed_forms(problem, policy, level):
     found = fs.certify(problem, "x**2", policy=policy)
     assert 0.98 * level < found.level < level
     assert check(found)
+    frame = found.certificate.frame
+    squares = highest_level(replace(found.certificate, level=0.0), lambda z: (frame @ z)[0] ** 2)
+    assert (0.3 if policy else 0.9) * level < squares.level < level  # a sector is a loose bound on a clipped input
+    assert check_certificate(squares)
+    rejected(squares, level=1.001 * level)
+
+
+def test_a_ring_of_oscillators_keeps_the_level_of_one(tmp_path):
+    """With the others at rest, one of them is `van_der_pol`, whose V rises before it reaches 2.305."""
+    found = fs.load_result(fs.save(fs.certify(*ring(3), budget=100), tmp_path / "proof.npz"))
+    assert 2.25 < found.level < 2.305 and check(found) and "sums of squares" in repr(found)
+    claim = found.certificate
+    rejected(claim, level=2.31)
+    rejected(claim, problem=ring(3, "5*{x}*{z}")[0])
+    rejected(claim, squares=claim.squares[:-1])
+
+
+def test_a_level_that_the_budget_sets_says_so():
+    found = fs.certify(van_der_pol("sqrt(2)*x*y/100"), QUADRATIC, budget=100)
+    assert found.level < 2 and "budget" in repr(found) and "ran out" in str(found) and check(found)
 
 
 def test_a_setpoint_that_rests_only_to_rounding_is_said_to():
@@ -101,6 +131,24 @@ def test_barriers_are_proven_or_refuted(keys):
     assert valid.valid and check(valid)
     rejected(valid.certificate, inputs=-valid.certificate.inputs)
     assert not wrong.valid and 0.8 < abs(wrong.counterexample[0]) <= 0.85
+    denied(valid, functions=wrong.functions)
+    denied(valid, problem=line("9*x + u", inputs={"u": (-1, 1)}, **keys))
+    denied(valid, counterexample=wrong.counterexample)
+
+
+def test_a_barrier_with_an_empty_set_proves_nothing():
+    empty, small = (fs.certify(line("-x"), f"x**2 <= {edge}") for edge in (-1, 1e-6))
+    assert empty.empty and "Nothing is proven" in repr(empty)
+    assert small.valid and not small.empty
+
+
+def test_what_the_checker_rejects_is_not_given_as_proven():
+    """The search's graph takes a root to be at least 0, but below -0.5 there is none."""
+    problem = line("0.5*x if sqrt(x + 0.5) >= 0 else 2", ["-1 <= x <= 1"], kind="discrete")
+    verdict = fs.certify(problem, "x**2 <= 1", budget=5000)
+    assert not verdict.valid and verdict.undecided.min() < -0.5 and "Nothing is proven" in str(verdict)
+    with pytest.raises(fs.SolverError, match="does not confirm"):
+        fs.certify(problem, "x**2")
 
 
 def test_a_tie_is_undecided():
@@ -135,6 +183,10 @@ def test_altered_sets_are_rejected(largest, tmp_path):
     rejected(cells, low=altered(cells.low, 0, 0.0), high=altered(cells.high, 0, 0.0))
     with pytest.raises(fs.SolverError, match="labels"):
         check(replace(found, labels=altered(found.labels, (20, 20), fs.Label.INFEASIBLE)))
+    assert found.labels[0, 0] != fs.Label.ENDLESS
+    denied(found, labels=altered(found.labels, (0, 0), fs.Label.ENDLESS), proven=altered(found.proven, (0, 0), True))
+    denied(found, proven=np.ones_like(found.proven))
+    denied(found, certificates=(cells, cells, cells))
     legend = {text.get_text() for text in fs.plot(found).legends[0].texts}
     assert {"some controller is safe for ever: proven", "some controller is safe for ever: observed"} <= legend
 
@@ -155,6 +207,31 @@ def test_endless_runs_of_a_policy_are_proven():
     assert check(found)
     (claim,) = found.certificates
     rejected(claim, states=altered(claim.states, 0, 1.2))
+    assert found.proven.all() and found.labels[[0, 7]].tolist() == [fs.Label.VIOLATING, fs.Label.INITIAL]
+    for node, label in (
+        (0, fs.Label.ENDLESS),
+        (7, fs.Label.ENDLESS),
+        (7, fs.Label.VIOLATING),
+        (20, fs.Label.VIOLATING),
+    ):
+        denied(found, labels=altered(found.labels, node, label))
+    for shift in (-1, 1):
+        denied(found, lost_at=altered(found.lost_at, 7, found.lost_at[7] + shift))
+    denied(found, certificates=())
+    denied(found, setup=replace(found.setup, controller=(-problem.plant.x[0] / 2,)))
+
+
+def test_a_kink_written_as_cases_is_no_jump():
+    found = fs.certify(line("-x + (x if x > 0 else 0)/10"), "x**2")
+    assert 3.9 < found.level < 4
+
+
+def test_a_plant_with_no_step_has_no_proven_runs():
+    problem = line("x + u", ["-1.5 <= x <= 1.5"], {"u": (-1, 1)})
+    found = fs.certify(problem, fs.feasibility_map(problem, "-2*x", grid=11))
+    assert np.array_equal(found.proven, np.abs(found.axes[0]) > 1.5) and "nothing is proven" in repr(found)
+    with pytest.raises(fs.ModelError, match="give a step"):
+        fs.certify(problem, fs.largest_efr(problem, grid=11))
 
 
 @pytest.mark.parametrize(("form", "proofs"), [("pointwise", 1), ("soft", 0)])
@@ -206,8 +283,7 @@ def test_a_linear_plants_inner_set_is_its_polytope_at_any_budget(name, truth, tm
     rejected(claim, vertices=claim.vertices - [0.01, 0])
     rejected(claim, open_sides=np.ones((2, 2), bool))
     rejected(claim, radii=100 * claim.radii)
-    with pytest.raises(fs.SolverError, match="rejected"):
-        check(replace(found, inner_polytope=replace(found.inner_polytope, b=found.inner_polytope.b + 0.01)))
+    denied(found, inner_polytope=replace(found.inner_polytope, b=found.inner_polytope.b + 0.01))
 
 
 @pytest.mark.parametrize("level", ["max(x, 0)", "abs(x)"])

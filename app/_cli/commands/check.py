@@ -1,7 +1,7 @@
 """`feasym check`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -24,10 +24,7 @@ def command(
     with located(path.name):
         cells = check(proof)
     lines = [f"The certificate holds: {cells:,} cells and runs of {proof.problem.name or 'the model'}."]
-    facts: dict[str, Any] = {}
+    more, facts = summary(proof)
     if isinstance(proof, FeasibilityMap):
-        lines += ["Labels that the map had proven by other means are not checked.", *[BY_TREND] * proof.by_trend]
-    else:
-        more, facts = summary(proof)
-        lines += more[0].splitlines()[:1]
-    report(as_json, lines, {"accepted": True, "cells": cells} | facts)
+        more += ["It covers the proven labels, and no others.", *[BY_TREND] * proof.by_trend]
+    report(as_json, lines + more, {"accepted": True, "cells": cells} | facts)

@@ -1,1 +1,1 @@
-"""Checks a certificate again in ball arithmetic, from the symbolic model. It shares no bounds with the search."""
+"""Checks a certificate again in its own arithmetic, from the symbolic model. It shares no bounds with the search."""

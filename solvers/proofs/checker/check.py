@@ -1,33 +1,37 @@
 """The checker's one entry."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
-from flint import ctx
-
-from feasym.solvers.proofs.checker import claims, levels, sets
+from feasym.solvers.proofs.checker import barriers, claims, levels, runs, sets
 from feasym.solvers.proofs.checker.cells import RejectedError
-from feasym.symbolic.errors import ModelError, SolverError
+from feasym.solvers.proofs.checker.intervals import exactly
+from feasym.symbolic.errors import ModelError
 
-_BITS = 128
 _CHECKS: dict[type, Callable[[Any], int]] = {
     claims.LevelCertificate: levels.check_level,
-    claims.ArrivalCertificate: levels.check_arrivals,
-    claims.BarrierCertificate: levels.check_barrier,
+    claims.ArrivalCertificate: runs.check_arrivals,
+    claims.BarrierCertificate: barriers.check_barrier,
     claims.InnerCertificate: sets.check_inner,
     claims.HullCertificate: sets.check_hull,
-    claims.LossCertificate: sets.check_losses,
+    claims.LossCertificate: runs.check_losses,
 }
 
 
-def check_certificate(certificate: Any) -> int:
-    """How many cells and runs were checked. It raises `SolverError` at the first that fails."""
+@contextmanager
+def fitting() -> Iterator[None]:
+    """A file's arrays may have any shapes, and those that do not fit are a rejection."""
     try:
-        with ctx.workprec(_BITS):
-            return _CHECKS[type(certificate)](certificate)
-    except RejectedError as fault:
-        raise SolverError(f"The certificate is rejected: {fault}.") from None
+        yield
     except ModelError:
         raise
-    except (ValueError, LookupError, TypeError, AttributeError, ZeroDivisionError) as fault:
-        raise SolverError("The certificate is rejected: its parts do not fit together.") from fault
+    except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError) as fault:
+        raise RejectedError("its parts do not fit together") from fault
+
+
+@fitting()
+@exactly()
+def check_certificate(certificate: Any) -> int:
+    """How many cells and runs were checked. It raises `RejectedError` at the first that fails."""
+    return _CHECKS[type(certificate)](certificate)

@@ -23,10 +23,12 @@ from feasym.symbolic.saturation import clip
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
+Mask = NDArray[np.bool_]
 Sampling = tuple[str, int]
 
 CONTINUOUS = ("continuous", 0)
 DEEPEST = 60
+GAP = 0.995  # a level stays this far below the lowest state that fails, so that the search ends
 BLUR = 1e-6
 """Where the setpoint is an equilibrium only to rounding, nothing is claimed of V for |z| below this."""
 _SMOOTH = (sp.Add, sp.Mul, sp.Pow, sp.sin, sp.cos, sp.tan, sp.sinh, sp.cosh, sp.tanh, sp.exp, sp.log, sp.atan, sp.asinh)
@@ -37,7 +39,8 @@ class LevelCertificate:
     """{x in `window`: V <= `level`} is invariant under the policy and keeps the constraints; there V > 0 and V falls.
 
     The cells tile |z| <= 1, with x = centre + frame z. For |z| <= `core` the signs of V and of its change follow from
-    bounds on Jacobians. `residual_cells` show that the HJB residual is at most `residual` in the set.
+    bounds on Jacobians. In place of both there may be `squares`, the Gram matrices of `squares.identities` in their
+    order, with the `reaches` of its sectors. `residual_cells` show that the HJB residual is within `residual` there.
     """
 
     problem: Problem
@@ -52,6 +55,8 @@ class LevelCertificate:
     cells: Ints
     residual: float
     residual_cells: Ints
+    squares: tuple[Floats, ...] = ()
+    reaches: tuple[float, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,7 +101,7 @@ class HullCertificate:
     problem: Problem
     sampling: Sampling
     vertices: Floats
-    open_sides: NDArray[np.bool_]
+    open_sides: Mask
     centre: Floats
     radii: Floats
     inputs: Floats

@@ -1,45 +1,49 @@
-"""Checks of inner sets, of invariant hulls and of lost boxes."""
+"""Checks of inner sets and of invariant hulls."""
 
-import math
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
-from flint import arb
 
 from feasym.solvers.proofs.checker import claims
-from feasym.solvers.proofs.checker.balls import ZERO, Formulas, ball, jets, larger, partial_of, smaller, verified
-from feasym.solvers.proofs.checker.cells import Motion, holds, place, require, tiles
+from feasym.solvers.proofs.checker.cells import Cells, Motion, all_negative, any_of, confirm, require
+from feasym.solvers.proofs.checker.claims import Mask
+from feasym.solvers.proofs.checker.formulas import Jet, gradient_of, larger
+from feasym.solvers.proofs.checker.intervals import ONE, ZERO, Interval, power, stack
 
 
 def check_inner(claim: claims.InnerCertificate) -> int:
     motion, plant, inside = Motion(claim.problem, claim.sampling), claim.problem.plant, claim.steps > 0
-    n, w, starts = len(plant.x), motion.disturbances, list(map(arb, plant.window[:, 0]))
+    n, w, starts = len(plant.x), motion.disturbances, list(map(Interval, plant.window[:, 0]))
     require(motion.method != "continuous" and inside.ndim == n, "it is not a grid for the sampled plant")
     require(claims.repeats(claim.problem), "the model does not repeat with its periodic states")
-    widths = [(arb(high) - low) / count for (low, high), count in zip(plant.window, inside.shape, strict=True)]
+    widths = [(high - low) / count for high, low, count in zip(plant.window[:, 1], starts, inside.shape, strict=True)]
+    counts, turns = np.array(inside.shape)[:, None], np.array([state.periodic for state in plant.states])[:, None]
+    # How many cells outside the set lie before each corner. A periodic state has a turn more on either side.
+    missing = reduce(np.cumsum, range(n), np.pad(np.tile(~inside, 1 + 2 * turns[:, 0]), [(1, 0)] * n))
 
-    def run(position: Any) -> list[Any]:
+    def run(steps: int, position: Any, cells: Cells) -> list[Any]:
         """Where it ends, counted in cells as `position` is, and then the constraints on the way."""
         x, rows = [at * width + start for at, width, start in zip(position, widths, starts, strict=True)], []
-        for _ in range(claim.steps[cell]):
+        held = motion.bounded(map(Interval, claim.inputs[np.unravel_index(cells.index, inside.shape)].T))
+        for _ in range(steps):
             rows += motion.rows(x, held, w)
             x = motion.step(x, held, w)
-        return [(state - start) * (1 / width) for state, width, start in zip(x, widths, starts, strict=True)] + rows
+        return [(at - start) * power(width, -1) for at, width, start in zip(x, widths, starts, strict=True)] + rows
 
-    def returns(bounds: Any) -> bool:
-        reached = []
-        for end, count, state in zip(bounds[:n], inside.shape, plant.states, strict=True):
-            if not (-count < end < 2 * count if state.periodic else 0 < end < count):
-                return False
-            reached.append(
-                np.arange(math.floor(float(end.lower()) - 1e-9), math.floor(float(end.upper()) + 1e-9) + 1) % count
-            )
-        return all(row < 0 for row in bounds[n:]) and bool(inside[np.ix_(*reached)].all())
+    def returns(bounds: Interval, _: Cells) -> Mask:
+        first, last = (np.floor(end[:n]) + counts * turns for end in (bounds.low, bounds.high))
+        within = ((first >= 0) & (last < counts * (1 + 2 * turns))).all(0)
+        corners = (np.where(within, np.where(signs[:, None] > 0, last + 1, first), 0) for signs in all_signs)
+        total = sum(s.prod() * missing[tuple(at.astype(int))] for s, at in zip(all_signs, corners, strict=True))
+        return within & (total == 0) & all_negative(bounds[n:])
 
-    for cell in map(tuple, np.argwhere(inside).tolist()):
-        held, sides = motion.bounded(map(arb, claim.inputs[cell])), [(float(i), i + 1.0) for i in cell]
-        require(holds(lambda box: verified(run, box, returns), sides, range(n)), f"cell {cell} does not return safely")
+    all_signs = claims.corner_signs(n)
+    for steps in np.unique(claim.steps[inside]).tolist():
+        index = np.flatnonzero(claim.steps == steps)
+        low = np.array(np.unravel_index(index, inside.shape), float)
+        cells = Cells(low, low + 1, index, np.zeros_like(index))
+        confirm(any_of((partial(run, steps), returns)), cells, np.arange(n), "of the grid does not return safely")
     return int(inside.sum())
 
 
@@ -50,64 +54,27 @@ def check_hull(claim: claims.HullCertificate) -> int:
     require(affine and not any(state.periodic for state in plant.states), "its model is not linear")
     require(motion.method != "continuous", "it is not one of the sampled plant")
     require((claim.weights >= 0).all() and (claim.radii > 0).all(), "a weight or a radius is negative")
-    n, centre, radii = len(plant.x), list(map(arb, claim.centre)), list(map(arb, claim.radii))
-    points = [list(map(arb, vertex)) for vertex in claim.vertices]
-    points += [[*centre[:i], centre[i] + sign * radii[i], *centre[i + 1 :]] for sign in (1, -1) for i in range(n)]
-    ends = claims.outward(plant.ranges(plant.disturbances))
-    corners = [list(map(arb, w)) for w in np.where(claims.corner_signs(len(ends)) > 0, ends[:, 1], ends[:, 0])]
+    n, centre, spokes = len(plant.x), Interval(claim.centre), np.diag(claim.radii)
+    count, ends = len(claim.vertices) + 2 * n, claims.outward(plant.ranges(plant.disturbances))
+    points = Interval(np.vstack([claim.vertices, np.tile(claim.centre, (2 * n, 1))]))
+    points += Interval(np.vstack([0 * claim.vertices, spokes, -spokes]))
+    x, u = [points[:, i] for i in range(n)], motion.bounded(map(Interval, claim.inputs.T))
+    corners = [list(map(Interval, w)) for w in np.where(claims.corner_signs(len(ends)) > 0, ends[:, 1], ends[:, 0])]
 
-    def shortfall(offset: Any, state: int) -> Any:
-        """What is left of an offset after a move along the open sides."""
-        down, up = claim.open_sides[state]
-        return larger(ZERO if down else -offset, ZERO) + larger(ZERO if up else offset, ZERO)
+    for w, weights in zip(corners, claim.weights.transpose(1, 0, 2), strict=True):
+        total, offsets = ZERO, stack(motion.step(x, u, w), count) - centre[:, None]
+        for vertex in np.argsort(-weights)[:, : np.count_nonzero(weights, 1).max()].T:  # few weights are not 0
+            weight = Interval(weights[np.arange(count), vertex])
+            total, offsets = total + weight, offsets - weight * (Interval(claim.vertices[vertex].T) - centre[:, None])
+        for i, (down, up) in enumerate(claim.open_sides.reshape(n, 2)):  # a move along an open side is free
+            shortfall = larger(ZERO if down else -offsets[i], ZERO) + larger(ZERO if up else offsets[i], ZERO)
+            total += shortfall * power(Interval(claim.radii[i]), -1)
+        require(all_negative(stack([total - 1, *motion.rows(x, u, w)], count)).all(), "a point does not stay safely")
 
-    for index, (x, inputs, each) in enumerate(zip(points, claim.inputs, claim.weights, strict=True)):
-        u = motion.bounded(map(arb, inputs))
-        for w, weights in zip(corners, each, strict=True):
-            used = [(arb(weights[k]), points[k]) for k in np.flatnonzero(weights)]
-            total = sum((weight for weight, _ in used), ZERO)
-            for i, after in enumerate(motion.step(x, u, w)):
-                offset = after - centre[i] - sum((weight * (at[i] - centre[i]) for weight, at in used), ZERO)
-                total += shortfall(offset, i) / radii[i]
-            require(total < 1 and all(row < 0 for row in motion.rows(x, u, w)), f"point {index} does not stay safely")
-
-    varied = jets(centre), [ZERO] * len(plant.u), corners[0]
     for state, up in np.argwhere(claim.open_sides).tolist():
-        sign, fault = 2 * up - 1, f"the set does not go on for ever along {plant.x[state]}"
-        require(all(sign * partial_of(row, state) <= 0 for row in motion.rows(*varied)), fault)
-        for i, after in enumerate(motion.step(*varied)):
-            derivative, (may_fall, may_rise) = sign * partial_of(after, state), claim.open_sides[i]
-            require((may_fall or derivative >= 0) and (may_rise or derivative <= 0), fault)
-    return len(points)
-
-
-def check_losses(claim: claims.LossCertificate) -> int:
-    motion, plant = Motion(claim.problem, claim.sampling), claim.problem.plant
-    m, schedule, bounds = len(plant.u), claim.schedule.tolist(), claims.outward(plant.bounds).tolist()
-    require(motion.method != "continuous", "it is not one of the sampled plant")
-    require(min(schedule, default=0) >= 0, "its schedule names no input")
-    fences: list[Any] = [
-        (i, smaller if above else larger, *Formulas([], [at])()) for i, above, at in claims.fences(claim.problem)
-    ]
-    divided, whole = max(schedule, default=-1) // max(m, 1) + 1, [ball(*ends) for ends in bounds]
-
-    def lost(start: Any, steps: int, inputs: Any) -> bool:
-        x = list(start)
-        for step in range(steps + 1):
-            if any(row > 0 for row in motion.state_rows(x, motion.nominal)):
-                return True
-            for index, cut, limit in fences:  # what lies beyond a fence is lost already
-                x[index] = cut(x[index], limit)
-            x = motion.step(x, inputs[step * m : (step + 1) * m] or whole, motion.nominal)
-        return False
-
-    order = np.argsort(claim.owners, kind="stable")
-    groups = np.split(claim.cells[order], np.searchsorted(claim.owners[order], np.arange(1, len(claim.steps))))
-    for owner, steps in enumerate(claim.steps.tolist()):
-        start = [ball(*ends) for ends in zip(claim.low[owner], claim.high[owner], strict=True)]
-        for path, sides in tiles(bounds * divided, groups[owner], schedule):
-            require(
-                holds(partial(lost, start, steps), sides, schedule, path),
-                f"{place(path, sides)} of box {owner} is not shown to be lost",
-            )
-    return len(claim.cells)
+        along = [Jet(ZERO, ONE if up else -ONE) if i == state else ZERO for i in range(n)], [ZERO] * len(u), corners[0]
+        fault = f"the set does not go on for ever along {plant.x[state]}"
+        require(all(gradient_of(row).high <= 0 for row in motion.rows(*along)), fault)
+        for change, (may_fall, may_rise) in zip(map(gradient_of, motion.step(*along)), claim.open_sides, strict=True):
+            require((may_fall or change.low >= 0) and (may_rise or change.high <= 0), fault)
+    return count
