@@ -33,6 +33,7 @@ nav:
       - Solving the MPC: mpc.md
       - The largest EFR: largest-efr.md
       - The safety filter: safety-filter.md
+      - The predictive filter: predictive-filter.md
       - Proofs: proofs.md
   - Optimal policies:
       - Constrained policies: constrained.md

@@ -10,6 +10,7 @@ from feasym._summaries.maps import heading
 from feasym.solvers.core.arrays import Floats
 from feasym.solvers.core.polytope import Polytope
 from feasym.solvers.viability.goal_polytopes import GoalPolytopes
+from feasym.solvers.viability.predictive.result import PlannedEFR
 from feasym.solvers.viability.result import LargestEFR
 
 _MOST_FACETS = 20
@@ -26,6 +27,9 @@ def summarise(region: LargestEFR) -> tuple[list[str], dict[str, Any]]:
     facts = {"model": problem.name, "nodes": size, "efr": inside, "unknown": unknown, "labels": labels}
     if region.polytope is None and isinstance(region.safe_set, GoalPolytopes):
         return [*lines, "The labels rest on one polytope for each number of steps; the decided ones are proven."], facts
+    if isinstance(region, PlannedEFR):
+        basis = "A node is inside where a plan reaches a verified invariant set, and lost where intervals prove that."
+        return [*lines, basis], facts
     if (polytope := region.polytope) is None:
         return [*lines, "The labels rest on a grid and on runs of the safest input; they are not proven."], facts
     shape = {"A": polytope.A, "b": polytope.b, "exact": polytope.exact, "empty": polytope.empty}

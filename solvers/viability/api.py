@@ -15,10 +15,13 @@ from feasym.solvers.core.polytope import Polytope
 from feasym.solvers.feasibility.mapping import chosen_states, solve_map
 from feasym.solvers.loop.setup import Setup
 from feasym.solvers.loop.surroundings import true_problem
-from feasym.solvers.viability.domain import require_fit
+from feasym.solvers.viability.domain import MAX_STATES, require_fit
+from feasym.solvers.viability.game import relevant_states
 from feasym.solvers.viability.goal_polytopes import GoalPolytopes
 from feasym.solvers.viability.polytope_set import PolytopeSet
 from feasym.solvers.viability.polytopes import gain_invariant_set, ifr_polytope
+from feasym.solvers.viability.predictive.plan_set import PlanSet
+from feasym.solvers.viability.predictive.result import PlannedEFR
 from feasym.solvers.viability.result import LargestEFR
 from feasym.solvers.viability.safe_set import SafeSet
 from feasym.solvers.viability.tuning import Tuning, search
@@ -45,6 +48,7 @@ def largest_efr(
 
     A nonlinear plant's margin is computed over all states, on `resolution` nodes each: one count, or one a state.
     By default that is `grid`; for points, or for a slice of more than three states, it is what is quick.
+    Where more than five states matter there is no grid, and each state is decided by a plan of its own.
     With `target` the question is whether it can reach that set safely; with `duration`, within or for that time.
     """
     held, fixed = sliced(require_problem(problem), at, grid)
@@ -57,13 +61,16 @@ def largest_efr(
     aims = [limit.h for limit in relation_limits(plant, goal.target, "target", "relation")]
     if symbols_in(*aims) & set(plant.w):
         raise ModelError("target: it is a set of states; take the disturbances out of it.")
-    counts = None
-    if not is_polyhedral(model) or plant.degree(*aims) > 1:
+    counts, curved = None, not is_polyhedral(model) or plant.degree(*aims) > 1
+    planned = curved and not goal and relevant_states(model).sum() > MAX_STATES
+    if curved and not planned:
         counts = _resolution(model, resolution, grid, fixed if points is None else None, points is not None)
         require_fit(model, counts)
     states = chosen_states(problem, grid, at, points)[1]
     nodes, listed = (states, None) if isinstance(states, Grid) else (None, states)
     found: SafeSet
+    if planned:
+        return PlannedEFR.of(PlanSet.of(held), nodes, listed)
     if counts is not None:
         found = _on_grid(model, counts, goal)
     elif goal:

@@ -10,7 +10,8 @@ import numpy as np
 
 from feasym.solvers.control.controller import Action, Controller, ControllerSource, Entered, Memory, Override, Status
 from feasym.solvers.control.policies import Policy
-from feasym.solvers.core.arrays import Floats, Mask, as_states, describe
+from feasym.solvers.core.affine import is_polyhedral
+from feasym.solvers.core.arrays import Floats, Ints, Mask, as_states, describe
 from feasym.solvers.core.model import Model, lowered
 from feasym.solvers.core.polytope import Polytope
 from feasym.solvers.core.solutions import PlainData
@@ -21,9 +22,11 @@ from feasym.solvers.viability.filter.barrier import Barrier
 from feasym.solvers.viability.filter.correctors import Corrector, corrector, has_rows
 from feasym.solvers.viability.game import window_samples
 from feasym.solvers.viability.polytope_set import PolytopeSet
+from feasym.solvers.viability.predictive.plan_set import PlanSet
 from feasym.solvers.viability.result import LargestEFR
 from feasym.symbolic.algebra import symbols_in
-from feasym.symbolic.errors import ModelError, SolverError, choice, located, shorten
+from feasym.symbolic.errors import ModelError, SolverError, choice, located, shorten, whole_number
+from feasym.symbolic.mpc import MAX_HORIZON
 from feasym.symbolic.problem import Problem, require_problem
 from feasym.symbolic.variables import Variable
 
@@ -39,7 +42,7 @@ class Filtered(NamedTuple):
 class SafetyFilter(PlainData, ControllerSource):
     """A controller that passes on the input of `nominal` wherever the next state is inside `safe_set` by `margin`.
 
-    `safe_set` is a `PolytopeSet`, a `GridSet` or a `Barrier`. `outside` is "raise" or "safest".
+    `safe_set` is a `PolytopeSet`, a `GridSet`, a `PlanSet` or a `Barrier`. `outside` is "raise" or "safest".
     """
 
     problem: Problem
@@ -82,7 +85,8 @@ class SafetyFilter(PlainData, ControllerSource):
     def as_controller(self, model: Model) -> Controller:
         if signals := self.problem.plant.signals:
             self.require_held(model.plant.signals, model.values[len(model.plant.parameters) :, None])
-        return _Filtering(self._nominal.close({} if signals else None).controller, self)
+        filtering = _Planning if isinstance(self.safe_set, PlanSet) else _Filtering
+        return filtering(self._nominal.close({} if signals else None).controller, self)
 
     def require_held(self, signals: tuple[Variable, ...], courses: Floats) -> None:
         """Refuse signals, one a row, that leave the values at which the set is safe."""
@@ -103,7 +107,11 @@ class SafetyFilter(PlainData, ControllerSource):
 
     @cached_property
     def _corrector(self) -> Corrector:
-        return corrector(self.safe_set, self.margin)
+        if not isinstance(self.safe_set, PlanSet):
+            return corrector(self.safe_set, self.margin)
+        from feasym.solvers.viability.predictive.filtering import PredictiveCorrector  # it imports Numba, which is slow
+
+        return PredictiveCorrector(self.safe_set, self.margin)
 
     @cached_property
     def _held(self) -> dict[str, float]:
@@ -179,13 +187,51 @@ class _Filtering(Override):
         return not np.isnan(enclosure(self.model.x, graph(self.model.x)).plain(-everywhere, everywhere)).any()
 
     def act(self, states: Floats, memory: Memory) -> Action:
-        action = self.inner.act(states, memory)
+        action = self.inner.act(states, self.inner_memory(memory))
         inputs, status = action.inputs.copy(), np.where(np.isfinite(states).all(0), action.status, Status.NOT_FINITE)
         solved = np.flatnonzero(status == Status.SOLVED)
-        inputs[:, solved], found = self.safety.correct(states[:, solved], inputs[:, solved])
+        inputs[:, solved], found, after = self._correct(states[:, solved], inputs[:, solved], memory, solved)
         if self.safety.outside == "raise":
             status[solved[~found]] = Status.INFEASIBLE
-        return replace(action, inputs=inputs, status=status)
+        memory = action.memory if after is None else np.vstack([action.memory, after])
+        return replace(action, inputs=inputs, status=status, memory=memory)
+
+    def _correct(
+        self, states: Floats, wanted: Floats, memory: Memory, runs: Ints
+    ) -> tuple[Floats, Mask, Memory | None]:
+        """For these `runs`: the inputs, whether each is safe, and the filter's own part of the memory of all."""
+        return *self.safety.correct(states, wanted), None
+
+
+class _Planning(_Filtering):
+    """The predictive filter. Each run has its backup plan in its memory, below the controller's."""
+
+    memoryless = False
+
+    def __init__(self, inner: Controller, safety: SafetyFilter) -> None:
+        super().__init__(inner, safety)
+        self.corrector: Any = self.safety._corrector
+        self.empty = inner.start(0)
+
+    def start(self, count: int) -> Memory:
+        return np.vstack([self.inner.start(count), np.zeros((self.corrector.size, count))])
+
+    def inner_memory(self, memory: Memory) -> Memory:
+        return memory[: len(self.empty)].astype(self.empty.dtype)
+
+    def keeps(self, states: Floats) -> Entered | None:
+        """A state that has a plan leads to one that has the rest of it."""
+        if not (self.model.problem == self.safety.problem and self._never_fails):
+            return None
+        planned = (
+            np.ones(states.shape[1], bool) if self.safety.outside == "raise" else self.safety.safe_set.holds(states)
+        )
+        return Entered(planned, self.inner.graph is not None, lambda _: "the filter's set of states with a plan")
+
+    def _correct(self, states: Floats, wanted: Floats, memory: Memory, runs: Ints) -> tuple[Floats, Mask, Memory]:
+        backups = memory[len(self.empty) :].copy()
+        inputs, found, backups[:, runs] = self.corrector.with_backups(states, wanted, backups[:, runs])
+        return inputs, found, backups
 
 
 def safety_filter(
@@ -196,13 +242,16 @@ def safety_filter(
     margin: float | None = None,
     rate: float | None = None,
     outside: str = "raise",
+    horizon: int | None = None,
 ) -> SafetyFilter:
     """Keep any controller inside a set, whatever the disturbances. The controller defaults to the model's MPC.
 
-    safe_set: a largest EFR; or a barrier, as relations or as expressions that are at most 0 inside.
+    safe_set: a largest EFR; "predictive", to plan at each step; or a barrier, as relations or as expressions that
+        are at most 0 inside.
     margin: how far inside the next state is kept, in the units of the set's `.margin`.
     rate: for a barrier B, the filter keeps B(x') <= (1 - rate) B(x).
     outside: where no input is safe, "raise" a `SolverError` or apply the "safest" input.
+    horizon: how many inputs a predictive filter plans.
     """
     plant = require_problem(problem).plant
     if not plant.inputs:
@@ -211,8 +260,17 @@ def safety_filter(
         raise ModelError("a filter needs a plant with no memory and no time t in it; make them states.")
     with located("outside"):
         outside = choice(outside, ("raise", "safest"))
-    if isinstance(safe_set, LargestEFR):
-        chosen: Any = _checked_set(problem, safe_set, rate)
+    predictive = isinstance(safe_set, str) and safe_set.strip().casefold() == "predictive"
+    if horizon is not None and not predictive:
+        raise ModelError('horizon: it belongs to the "predictive" filter; leave it out for a set or a barrier.')
+    if rate is not None and (predictive or isinstance(safe_set, LargestEFR)):
+        raise ModelError(
+            "rate: it belongs to a barrier function; leave it out for a largest EFR or a predictive filter."
+        )
+    if predictive:
+        chosen: Any = _planned_set(problem, horizon)
+    elif isinstance(safe_set, LargestEFR):
+        chosen = _checked_set(problem, safe_set)
     elif isinstance(safe_set, FeasibilityMap | Polytope):
         raise ModelError("safe_set: only a largest EFR is known to be invariant; give largest_efr(problem).")
     else:
@@ -224,15 +282,26 @@ def safety_filter(
     return SafetyFilter(problem, chosen, nominal, chosen.usual_margin if margin is None else margin, outside)
 
 
-def _checked_set(problem: Problem, region: LargestEFR, rate: float | None) -> Any:
+def _planned_set(problem: Problem, horizon: Any) -> PlanSet | PolytopeSet:
+    """Where no plan can be verified, a linear plant still has an invariant polytope, and one step into it is a plan."""
+    with located("horizon"):
+        horizon = None if horizon is None else whole_number(horizon, 1, MAX_HORIZON)
+    try:
+        return PlanSet.of(problem, horizon)
+    except ModelError:
+        model = lowered(problem)
+        if not is_polyhedral(model) or (found := PolytopeSet.of(model, model.window.mean(1)[:, None])).inner.empty:
+            raise
+        return found
+
+
+def _checked_set(problem: Problem, region: LargestEFR) -> Any:
     def essence(of: Problem) -> Any:
         plant, model = of.plant, lowered(of)
         equations = [plant.bind(value) for value in (*plant.f, *(limit.h for limit in model.limits))]
         ranges = plant.ranges(plant.inputs + plant.disturbances).tolist()
         return plant.x, plant.u, plant.w, equations, ranges, plant.kind, plant.dt, plant.method, plant.substeps
 
-    if rate is not None:
-        raise ModelError("rate: it belongs to a barrier function; leave it out for a largest EFR.")
     if region.setup.goal:
         raise ModelError("safe_set: a set with a target or a duration is not invariant; give largest_efr(problem).")
     if region.problem != problem and essence(region.problem) != essence(problem):

@@ -48,6 +48,13 @@ class NonlinearMPC(StagedMPC):
     def start(self, count: int) -> Memory:
         return np.zeros((count, self.code.starts[-1])).T
 
+    def start_from(self, path: Floats) -> Floats:
+        """The memory of one run whose next solve starts from [x, u] at each stage, as they are. It has no barriers."""
+        memory, starts, size = np.zeros(self.code.starts[-1]), self.code.starts, path.shape[1]
+        memory[f.OUTCOME], memory[starts[:-2, None] + np.arange(size)] = f.FEASIBLE, path[:-1]
+        memory[starts[-2] :][: len(self.model.window)] = path[-1, : len(self.model.window)]
+        return memory
+
     def act(self, states: Floats, memory: Memory) -> Action:
         status, after = self._solve(states, memory, self.most_iterations)
         return Action(after[self._first_input].copy(), status, after, False, after[f.OUTCOME] == f.FEASIBLE)
