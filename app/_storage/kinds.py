@@ -70,6 +70,8 @@ KINDS = {
         "problem goal margins=guides optimistic lost_level floor input_counts steps step"),
     "GoalPolytopes": Kind(f"{_SETS}.goal_polytopes:GoalPolytopes",
         "problem inner_sets=sure successor_sets=aims outer_sets=possible has_target horizon"),
+    "PlannedEFR": _map(f"{_SETS}.predictive.result:PlannedEFR"),
+    "PlanSet": Kind(f"{_SETS}.predictive.plan_set:PlanSet", "problem horizon"),
     "SafetyFilter": Kind(f"{_SETS}.filter.api:SafetyFilter", "problem safe_set nominal margin outside",
         export="_export.filters:safety"),
     "Barrier": Kind(f"{_SETS}.filter.barrier:Barrier", "problem functions rate"),
