@@ -166,7 +166,7 @@ def test_c_is_written_without_a_compiler_and_says_so(tmp_path, monkeypatch):
         assert ("not verified" in report, 'target "c"' in report) == (index > 1, False)
         assert self_test(folder, "c").stdout.endswith("passed\n")
         if subject is region:
-            source.write_text(source.read_text(encoding="utf-8").replace("<= round_off", "<= 0.05"))
+            source.write_text(source.read_text(encoding="utf-8").replace("<= round_off", "<= round_off + 0.05"))
             assert self_test(folder, "c").returncode == 1
 
 

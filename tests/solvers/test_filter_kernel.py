@@ -40,3 +40,11 @@ def test_a_state_is_refused_for_a_disturbance_that_no_sample_shows():
     for safe in on_a_line(f"x + u + {spike}"), on_a_line("u", f"x + {spike} <= 2.5"):
         with pytest.raises(fs.SolverError):
             safe.apply([0], [-1])
+
+
+def test_a_far_input_is_projected_on_a_curved_constraint():
+    plant = fs.Plant(dict.fromkeys("xy", (-2, 2)), dict.fromkeys("uv", (-1, 1)), {"x": "u", "y": "v"}, step=0.1)
+    safe = fs.safety_filter(fs.Problem(plant, constraints=["u**2 + v**2 <= 1/4"]), "x <= 1")
+    wanted = np.random.default_rng(0).uniform(-5, 5, (200, 2))
+    nearest = wanted * np.minimum(1, 0.5 / np.linalg.norm(wanted, axis=1, keepdims=True))
+    assert safe.apply([0, 0], wanted).inputs == pytest.approx(nearest, abs=1e-6)

@@ -27,6 +27,10 @@ def corrector(safe_set: Any, margin: float) -> Corrector:
         from feasym.solvers.viability.filter.rows import RowFilter  # it imports Numba, which is slow
 
         return RowFilter(safe_set, margin)
+    if safe_set.table is not None:
+        from feasym.solvers.viability.filter.grid import GridFilter
+
+        return GridFilter(safe_set, margin)
     model, guard = lowered(safe_set.problem), SearchGuard(safe_set, margin)
 
     def correct(states: Floats, wanted: Floats) -> tuple[Floats, Mask]:

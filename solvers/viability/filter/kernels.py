@@ -24,7 +24,7 @@ MIXED, NEXT, SLOWING, FIXED = range(4)
 
 EXCHANGES = 8  # the worst disturbances that may join the samples
 _ALLOWED = TOLERANCE / 10
-_LINEARISATIONS = 12
+_LINEARISATIONS = 24
 _SETTLED = 1e-11
 _HALVINGS = 60
 _MOSTLY = 0.999  # of a margin, since programs on curved rows only converge to it
@@ -63,6 +63,7 @@ class Work(NamedTuple):
     targets: Floats
     allowed: Floats
     trial: Floats
+    step: Floats
     beyond: Floats
     program: Projection
 
@@ -70,7 +71,7 @@ class Work(NamedTuple):
     def of(cls, f: Rows, case: WorstCase | None) -> Work:
         n, m, (count, q) = len(f.ranges.turns), len(f.ranges.scale), f.samples.shape
         count += 0 if case is None else EXCHANGES
-        shapes = n, m, q + n + m, (count, q), (count, len(f.kinds), m + 1), 4, 4, 4, m, m
+        shapes = n, m, q + n + m, (count, q), (count, len(f.kinds), m + 1), 4, 4, 4, m, m, m
         return cls(*map(np.zeros, shapes), Projection.of(count * len(f.kinds) + 2 * m, m))  # type: ignore[call-arg,arg-type]
 
 
@@ -111,15 +112,18 @@ def _copy(source: Floats, target: Floats) -> None:
 
 @part
 def _move(f: Rows, work: Work, goal: Floats, u: Floats) -> bool:
-    """Move u to the allowed input nearest to the goal, by quadratic programs in turn. If they fail, it stays."""
+    """Move u to the allowed input nearest to the goal, by quadratic programs in turn. If they fail, it stays.
+
+    The goal pulls with the inverse of a secant estimate of the Hessian, or steps along a curved row would swing.
+    """
     m, at, p, bounds, scale = len(u), work.trial, work.program, f.ranges.bounds, f.ranges.scale
     _copy(u, at)
-    met = _meets(f, work, at)
-    for _ in range(_LINEARISATIONS):
+    met, pull, last = _meets(f, work, at), 1.0, work.step
+    for turn in range(_LINEARISATIONS):
         for j in range(m):
             p.rows[2 * j, j], p.rows[2 * j, m] = -1.0, (bounds[j, 0] - at[j]) / scale[j]
             p.rows[2 * j + 1, j], p.rows[2 * j + 1, m] = 1.0, (at[j] - bounds[j, 1]) / scale[j]
-            p.v[j] = (goal[j] - at[j]) / scale[j]
+            p.v[j] = pull * (goal[j] - at[j]) / scale[j]
         for k in range(len(work.rows)):
             for r in range(len(f.kinds)):
                 row, unit = work.rows[k, r], p.rows[2 * m + k * len(f.kinds) + r]
@@ -129,6 +133,9 @@ def _move(f: Rows, work: Work, goal: Floats, u: Floats) -> bool:
                 unit[m] = (row[m] - work.allowed[f.kinds[r]]) / size
         if not project(p):
             return False
+        if turn > 0:
+            pull /= 1 - min(dot(p.v, last, m) / dot(last, last, m), 0.0)
+        _copy(p.v, last)
         for j in range(m):
             at[j] += scale[j] * p.v[j]
             if not at[j] > bounds[j, 0] + f.round_off * scale[j]:
