@@ -1,6 +1,6 @@
 """The predictive filter on two quadrotors: long runs in a NumPy loop, and its set against the MPC's endless states.
 
-Times are CPU time. The MPC is timed at the states that the filtered run visits, and in its own closed loop.
+Times are CPU time. The MPC is timed at the first states of the filtered run, and in its own runs from the window.
 """
 
 import sys
@@ -97,13 +97,13 @@ def main(steps=100_000):
         safe = fs.safety_filter(problem, "predictive")
         run(name, safe, 100)
         states, changed, spent = run(name, safe, steps)
-        same, own = mpc_time(problem, states[: 8 * BLOCK]), mpc_time(problem, states[: 8 * BLOCK : 50], rates)
+        endless, largest = coverage(problem, count)
+        same, own = mpc_time(problem, states[:BLOCK]), mpc_time(problem, largest.states[endless][:40], rates)
         results = {
             f"{steps:,} steps": f"{(np.abs(states) > limits).any(1).sum()} violations, steps in at {changed:.0%}",
             "time against the MPC at the same states": f"{spent / same:.1f}x",
             "time against the MPC in its own loop": f"{spent / own:.1f}x",
         }
-        endless, largest = coverage(problem, count)
         results["the MPC's endless states that it holds"] = f"{(endless & largest.efr).sum()} of {endless.sum()}"
         results["labels"] = ", ".join(f"{n} {label.name.lower()}" for label, n in largest.counts.items() if n)
         for measure, result in results.items():

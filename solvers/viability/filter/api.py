@@ -80,7 +80,7 @@ class SafetyFilter(PlainData, ControllerSource):
 
     @property
     def calls_python(self) -> bool:
-        return self._nominal.calls_python
+        return self._nominal.calls_python or isinstance(self.safe_set, PlanSet)
 
     def as_controller(self, model: Model) -> Controller:
         if signals := self.problem.plant.signals:
@@ -180,8 +180,9 @@ class _Filtering(Override):
         if not isinstance(self.inner, Policy):
             return False
         if (graph := self.inner.graph) is None:
-            states = window_samples(self.model)
-            states = states[:, self.safety.safe_set.margin(states) <= 0]
+            states, safe_set = window_samples(self.model), self.safety.safe_set
+            margin = safe_set.violation if isinstance(safe_set, PlanSet) else safe_set.margin  # a plan each is dear
+            states = states[:, margin(states) <= 0]
             return bool(states.size and np.isfinite(self.inner.inputs(states)).all())
         everywhere = np.full((self.model.x.numel(), 1), np.inf)
         return not np.isnan(enclosure(self.model.x, graph(self.model.x)).plain(-everywhere, everywhere)).any()
