@@ -169,3 +169,12 @@ def test_a_stored_set_answers_as_it_did():
     largest = fs.load_result(Path(__file__).parents[1] / "app" / "stored" / "format2-largest-plans.npz")
     assert largest.labels.tolist() == [fs.Label.ENDLESS, fs.Label.INFEASIBLE]
     assert largest.contains(largest.states).tolist() == [True, False]
+
+
+def test_the_boldest_input_that_passes_leaves_room_for_round_off():
+    """The terminal law alone brings back every state short of the edge at 1, which is far from the constraint."""
+    safe, (passed, refused) = fs.safety_filter(discrete({"x": "2*x + u"}, ["abs(x) <= 1.9"]), "predictive"), (-1.0, 1.0)
+    for _ in range(56):
+        u = (passed + refused) / 2
+        passed, refused = (passed, u) if safe.apply([0.3], [u]).stepped_in else (u, refused)
+    assert 2e-15 < 1 - (2 * 0.3 + passed) < 1e-6

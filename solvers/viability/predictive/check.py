@@ -9,7 +9,7 @@ import numpy as np
 from feasym.codegen.jit import call, kernel
 from feasym.codegen.targets.native import point_function
 from feasym.solvers.control.policies import FunctionPolicy
-from feasym.solvers.core.arrays import Floats
+from feasym.solvers.core.arrays import Floats, fixed_uniform
 from feasym.solvers.loop.closed_loop import ClosedLoop
 from feasym.solvers.viability.predictive.terminal import Cell, TerminalSets
 
@@ -31,7 +31,7 @@ class Plan(NamedTuple):
 
 
 class Checker:
-    """`path` holds [x, u] at each step of the last plan that was checked."""
+    """`path` holds [x, u] at each step of the last backup that was checked."""
 
     def __init__(self, sets: TerminalSets) -> None:
         self.sets, self.model, self.n = sets, sets.model, sets.n
@@ -44,23 +44,33 @@ class Checker:
         outputs = model.bound(ca.vertcat(after, rows, self._loop.doubt))
         self._address = point_function(ca.Function("step", [model.x, model.u], [outputs])).address
         self._out, self._bounds = np.empty(outputs.numel()), np.ascontiguousarray(model.bounds)
+        self._hair = model.scales.noise * model.scales.state * (1 + fixed_uniform(self.n, 1)[:, 0])
         self.path = np.empty((_MOST_STEPS + 1, len(sets.rest)))
 
     def plan(self, state: Floats, inputs: Floats, cell: Cell | None, most: float, steps: int = 0) -> Plan | None:
         """The plan, if it keeps every scaled constraint at or under `most` for ever. It is run for at least `steps`.
 
-        If it comes to rest outside `cell`, it is tried again with the cell of that place.
+        If it comes to rest outside `cell`, it is tried again with the cell of that place. A new plan has a negative
+        `most`, and a backup has 0.
         """
-        self.path[0, : self.n] = state
         for _ in range(_CELLS_TRIED):
             if cell is None:
                 break
-            given = self._address, self._bounds, self.path, self._out, inputs, most, steps
-            ending, last, excess = _follow(*given, *cell[1:])
+            ending, last, excess = self._run(state, inputs, cell, most, steps)
             if ending == _ENTERED or (ending == _DOUBTED and self._is_plain(last)):
-                return Plan(inputs, cell, excess, self.path[0, self.n :].copy(), self.path[1, : self.n].copy())
+                plan = Plan(inputs, cell, excess, self.path[0, self.n :].copy(), self.path[1, : self.n].copy())
+                return plan if most == 0 or self._survives_round_off(plan) else None
             cell = self.sets.near(self.path[last, : self.n]) if ending == _ELSEWHERE else None
         return None
+
+    def _run(self, state: Floats, inputs: Floats, cell: Cell, most: float, steps: int) -> tuple[int, int, float]:
+        self.path[0, : self.n] = state
+        return _follow(self._address, self._bounds, self.path, self._out, inputs, most, steps, *cell[1:])
+
+    def _survives_round_off(self, plan: Plan) -> bool:
+        """Room to the constraints is none to an unstable boundary, so twins a hair to each side must arrive too."""
+        twins = plan.after + self._hair, plan.after - self._hair
+        return all(self._run(x, plan.inputs[1:], plan.cell, 0.0, 0)[0] in (_ENTERED, _DOUBTED) for x in twins)
 
     def _is_plain(self, last: int) -> bool:
         """Whether a simulation would refine none of these steps, and find that none goes through an obstacle."""
