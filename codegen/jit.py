@@ -99,7 +99,10 @@ def _compiled_call(address: Any, inputs: Any, outputs: Any) -> Any:
 
 
 _CALL, _CALL_ON_PLACES = intrinsic(_on_addresses), intrinsic(_on_places)
-overload(call, inline="always", strict=False)(_compiled_call)
+# LLVM inlines it. Numba's own inliner would then drop stores to the arrays of nested tuples, as dead code.
+overload(call, strict=False, jit_options={"forceinline": True, **(internals.NO_ALLOCATION if internals else {})})(
+    _compiled_call
+)
 overload(call_on_records)(
     lambda address, work, first, second, third: (
         lambda address, work, first, second, third: _CALL_ON_PLACES(address, work, first, second, third)

@@ -3,9 +3,10 @@
 from typing import Any
 
 _MAPS = ("FeasibilityMap", "LargestEFR", "ConstrainedRegion", "CertifiedMap", "CertifiedEFR")
+_UNVERIFIED_CORE = {"core": None, "core_level": None}  # made from the pessimistic table, as the verified one is
 _KEYS_OF_1: dict[str, dict[str, str | None]] = {  # None drops the key
     "Setup": {"true": "true_problem"},
-    "GridSet": {"fenced": "pessimistic", "hopeful": "optimistic", "patience": "max_steps"},
+    "GridSet": {"fenced": "pessimistic", "hopeful": "optimistic", "patience": "max_steps"} | _UNVERIFIED_CORE,
     "GoalGrid": {"guides": "margins", "hopeful": "optimistic"},
     "GoalPolytopes": {"sure": "inner_sets", "aims": "successor_sets", "possible": "outer_sets"},
     "ConstrainedLaw": {"fence": "margin", "arrival": None},

@@ -7,6 +7,8 @@ from feasym.codegen.intervals import arithmetic as op
 from feasym.codegen.intervals.arithmetic import Pair, bounded, elementary, magnitude, plus, reciprocal, stepped, times
 from feasym.codegen.jit import kernel
 
+KEEP_JUMPS = -1
+
 
 @kernel
 def _library_slope(code: int, a: Pair, value: Pair, given: Pair) -> Pair:
@@ -31,7 +33,8 @@ def _library_slope(code: int, a: Pair, value: Pair, given: Pair) -> Pair:
 def _sweep(rows: Any, numbers: Any, low: Any, high: Any, work: Any, smooth: Any, varying: int) -> None:
     """work[row, 0] bounds the value and work[row, 1 + j] its slope along input j, which counts where `smooth`.
 
-    Whatever is computed from a value that may be undefined may be so too.
+    Whatever is computed from a value that may be undefined may be so too. A row that may jump has zero slopes, as an
+    unknown constant would. A later sweep with `varying` = KEEP_JUMPS keeps its bounds, so a mean-value form holds.
     """
     zero, one = (0.0, 0.0), (1.0, 1.0)
     for i in range(len(rows)):
@@ -40,6 +43,12 @@ def _sweep(rows: Any, numbers: Any, low: Any, high: Any, work: Any, smooth: Any,
             value = (low[first], high[first]) if code == op.INPUT else (numbers[i, 0], numbers[i, 1])
             work[i, 0, 0], work[i, 0, 1] = value if bounded(value) else plus(value, zero)
             continue
+        if varying == KEEP_JUMPS and not smooth[i]:
+            level = True
+            for j in range(1, work.shape[1]):
+                level &= work[i, j, 0] == 0 and work[i, j, 1] == 0
+            if level:
+                continue
         a, b = (work[first, 0, 0], work[first, 0, 1]), (work[second, 0, 0], work[second, 0, 1])
         by_a, by_b, unbroken, defined = one, zero, True, a[0] <= a[1] and b[0] <= b[1]
         if code == op.MUL:
@@ -81,22 +90,24 @@ def _sweep(rows: Any, numbers: Any, low: Any, high: Any, work: Any, smooth: Any,
         else:
             defined, second = a[0] <= a[1], 0
             value = elementary(code, a)
-            if varying and defined:
+            if varying > 0 and defined:
                 by_a = _library_slope(code, a, value, b)
         defined = defined and value[0] <= value[1]
         work[i, 0, 0], work[i, 0, 1] = value if defined else op.UNDEFINED
-        if varying and rows[i, 4]:
-            usable = defined and unbroken and smooth[first] and smooth[second] and by_a[0] <= by_a[1]
+        if varying > 0 and rows[i, 4]:
+            usable = defined and unbroken and by_a[0] <= by_a[1]
             for j in range(1, 1 + varying):
                 slope, other = (work[first, j, 0], work[first, j, 1]), (work[second, j, 0], work[second, j, 1])
-                if code == op.ADD:
+                if not usable:
+                    slope = zero
+                elif code == op.ADD:
                     slope = plus(slope, other)
                 elif rows[second, 4] and code != op.SELECT:
                     slope = plus(times(by_a, slope), times(by_b, other))
                 else:
                     slope = times(by_a, slope)
                 work[i, j, 0], work[i, j, 1] = slope
-            smooth[i] = usable
+            smooth[i] = usable and smooth[first] and smooth[second]
 
 
 @kernel

@@ -19,7 +19,7 @@ class Mesh(NamedTuple):
     densities: Floats  # cells a unit at the middle of each axis, from which a search starts
 
     @classmethod
-    def of(cls, axes: tuple[Floats, ...], periods: Floats) -> Mesh:
+    def of(cls, axes: tuple[Floats, ...], periods: Floats) -> "Mesh":
         counts = np.array([len(axis) for axis in axes], np.int64)
         nodes = np.zeros((len(axes), counts.max() + 1))
         for row, axis, period in zip(nodes, axes, periods, strict=True):
@@ -27,6 +27,20 @@ class Mesh(NamedTuple):
         cells = [np.diff(axis)[(len(axis) - 1) // 2] if len(axis) > 1 else 1.0 for axis in axes]
         strides = np.append(np.cumprod(counts[:0:-1])[::-1], 1).astype(np.int64)
         return cls(nodes, counts, strides, np.array(periods, float), 1 / np.array(cells))
+
+
+@lean
+def locate(mesh: Mesh, axis: int, value: float) -> int:
+    """The cell that holds a value on the grid; at a node, the one that starts there if there is one."""
+    count = mesh.counts[axis]
+    last = count - 1 if mesh.periods[axis] > 0 else count - 2
+    guess = (count >> 1) + (value - mesh.nodes[axis, count >> 1]) * mesh.densities[axis]
+    cell = int(min(max(guess, 0.0), last))
+    while value < mesh.nodes[axis, cell]:
+        cell -= 1
+    while cell < last and value >= mesh.nodes[axis, cell + 1]:
+        cell += 1
+    return cell
 
 
 @lean
@@ -49,12 +63,7 @@ def find_corners(mesh: Mesh, x: Floats, corners: Ints, weights: Floats) -> tuple
             else:
                 inside = False
             value = min(max(value, low), high)
-        guess = (count >> 1) + (value - mesh.nodes[axis, count >> 1]) * mesh.densities[axis]
-        cell = int(min(max(guess, 0.0), last))
-        while value < mesh.nodes[axis, cell]:
-            cell -= 1
-        while value > mesh.nodes[axis, cell + 1]:
-            cell += 1
+        cell = locate(mesh, axis, value)
         share = (value - mesh.nodes[axis, cell]) / (mesh.nodes[axis, cell + 1] - mesh.nodes[axis, cell])
         below = cell * mesh.strides[axis]
         above = 0 if cell == count - 1 else below + mesh.strides[axis]

@@ -2,7 +2,7 @@
 
 import itertools
 from functools import lru_cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import casadi as ca
 import numpy as np
@@ -13,6 +13,9 @@ from feasym.solvers.core.model import Model, lowered
 from feasym.solvers.loop.between import between_of
 from feasym.symbolic.algebra import nodes
 from feasym.symbolic.errors import ModelError
+
+if TYPE_CHECKING:
+    from feasym.solvers.viability.kernels import Game
 
 _MOST_INPUTS = 125
 _MOST_DISTURBANCES = 128
@@ -130,13 +133,13 @@ def input_samples(model: Model, counts: Ints) -> Floats:
 
 
 @lru_cache(maxsize=16)
-def compiled(model: Model, step: float | None) -> tuple[int, int]:
+def compiled(model: Model, step: float | None, libm: bool = False) -> tuple[int, int]:
     """The address of `step_and_rows` as a map from [x, u, w], and the number of its rows."""
     from feasym.codegen.targets.native import point_function  # it imports Numba, which is slow
 
     held, graph = sampled(model, step), step_and_rows(model, step)
     function = ca.Function("step", [held.x, held.u, held.w], [graph])
-    return point_function(function).address, graph.numel() - held.x.numel()
+    return point_function(function, libm).address, graph.numel() - held.x.numel()
 
 
 def step_and_rows(model: Model, step: float | None) -> ca.SX:
@@ -151,9 +154,9 @@ def step_and_rows(model: Model, step: float | None) -> ca.SX:
     after, now = graph(x, u, w, held.values, 0.0)
     after = model.wrap(after)
     then = graph(after, u, w, held.values, 0.0)[1]
+    if between := between_of(held, True):
+        then = held.function(between.crossings(then))(x, u, w, held.values, 0.0)
     if step is None:
-        if between := between_of(model, True):
-            then = model.function(between.crossings(then))(x, u, w, model.values, 0.0)
         rows = ca.vertcat(*((then if alone else now)[i] for i, alone in enumerate(model.on_state.tolist() or [True])))
     else:
         half = sampled(model, step / 2)
@@ -165,3 +168,20 @@ def step_and_rows(model: Model, step: float | None) -> ca.SX:
         rows = ca.fmax(middle + bulge, then) + 0 * (middle + then)  # fmax would drop a NaN
         rows = ca.vertcat(rows, *(now[i] for i in np.flatnonzero(~model.on_state).tolist()))
     return ca.cse(ca.densify(ca.vertcat(after, rows)))
+
+
+def game_of(model: Model, step: float | None, input_counts: Ints, floor: float, rounds: int) -> Game:
+    from feasym.solvers.viability.kernels import Game  # it imports Numba, which is slow
+
+    held = sampled(model, step)
+    bounds = held.searched_bounds
+    return Game(
+        *compiled(model, step),
+        input_samples(held, input_counts),
+        np.ptp(bounds, axis=1) / (input_counts - 1),
+        np.ascontiguousarray(bounds),
+        disturbance_samples(model),
+        model.scales.state,
+        float(floor),
+        int(rounds),
+    )

@@ -14,14 +14,19 @@ from feasym.solvers.core.goal import Goal
 from feasym.solvers.core.grid_function import GridFunction
 from feasym.solvers.core.model import Model, lowered
 from feasym.solvers.core.tolerance import TOLERANCE
-from feasym.solvers.viability.game import worst_limit
+from feasym.solvers.viability.game import game_of, worst_limit
 from feasym.solvers.viability.goal_kernels import pursue
-from feasym.solvers.viability.grid_set import around, game_of, overstated
+from feasym.solvers.viability.grid_set import around
 from feasym.solvers.viability.kernels import Game, Scratch
 from feasym.solvers.viability.safe_set import SafeSet
 from feasym.symbolic.problem import Problem
 
 _ROUNDS = 4
+
+
+def overstated(game: Game) -> Game:
+    samples = game.disturbances
+    return game._replace(disturbances=samples.mean(0) + 1.02 * (samples - samples.mean(0)))
 
 
 def target_row(model: Model, goal: Goal) -> ca.SX:
@@ -86,7 +91,7 @@ class GoalGrid(SafeSet):
 
     @cached_property
     def _game(self) -> Game:
-        return overstated(game_of(lowered(self.problem), self.step, self.input_counts, self.floor))
+        return overstated(game_of(lowered(self.problem), self.step, self.input_counts, self.floor, _ROUNDS))
 
     @cached_property
     def _target(self) -> int:

@@ -14,13 +14,12 @@ from feasym.solvers.core.grid import Grid
 from feasym.solvers.core.grid_function import GridFunction
 from feasym.solvers.core.model import Model
 from feasym.solvers.viability.domain import MAX_STATES, cell_sizes, limit_table, padded_axes
-from feasym.solvers.viability.game import input_counts, relevant_states, sampled, window_samples
-from feasym.solvers.viability.goal_grid import GoalGrid, target_row
+from feasym.solvers.viability.game import game_of, input_counts, relevant_states, sampled, window_samples
+from feasym.solvers.viability.goal_grid import GoalGrid, overstated, target_row
 from feasym.solvers.viability.goal_kernels import back_up
-from feasym.solvers.viability.grid_set import around, game_of, overstated
+from feasym.solvers.viability.grid_set import around
 from feasym.solvers.viability.kernels import Game, Scratch
 from feasym.solvers.viability.margin import holding_time, margin_floor
-from feasym.solvers.viability.obstacles import thin_obstacles
 from feasym.symbolic.errors import ModelError
 
 _MOST_STEPS = 2000
@@ -58,11 +57,6 @@ def solve_goal(model: Model, counts: Ints, goal: Goal) -> GoalGrid:
         raise ModelError(f"target: a grid serves {MAX_STATES} states at most, and with it {relevant.sum()} matter.")
     cell, axes = cell_sizes(model, counts, relevant), padded_axes(model, counts, 1, relevant)
     step = None if model.plant.dt is not None else holding_time(model, cell)
-    if step and thin_obstacles(model, axes).any():
-        raise ModelError(
-            "resolution: an obstacle may be under three cells thick, so a run in continuous time could step across it; "
-            "use a higher resolution, or give the plant a step."
-        )
     if step and goal.duration:
         step = goal.duration / steps_in(goal.duration, step)
     steps = goal.steps(step or model.dt)
@@ -72,7 +66,7 @@ def solve_goal(model: Model, counts: Ints, goal: Goal) -> GoalGrid:
     periods = np.ptp(model.window, axis=1) * [state.periodic for state in model.plant.states]
     table = GridFunction(axes, periods, _finite(limit_table(model, axes)))
     h: Any = table.values.reshape(-1)
-    game = game_of(model, step, tried, floor)
+    game = game_of(model, step, tried, floor, 4 if gaps else 2 * bool(goal.target))
     distance: Any = _distances(model, goal, axes) if goal.target else np.full(len(h), np.inf, np.float32)
     recursion = _Recursion(table, distance, 4 if gaps else 2 * bool(goal.target))
     last, settled = np.maximum(h, distance) if goal.target else h, 0.0 if steps else _SETTLED * floor

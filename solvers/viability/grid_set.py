@@ -1,58 +1,34 @@
-"""The largest EFR of a nonlinear plant: the states from which the safest policy reaches an invariant set.
-
-That is a core of the table, to which runs from samples of its rim return, or any set that `can_stay` finds.
-The tabulated margin only chooses inputs and marks the core. Everywhere else a state is inside because its own run
-keeps the constraints. The next state's run is the rest of that one, so the set is invariant between nodes too.
-"""
+"""The largest EFR of a nonlinear plant: a verified core on a grid, and the states that are led into it."""
 
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from functools import cached_property, lru_cache
+from typing import Any, cast
 
+import casadi as ca
 import numpy as np
 
 from feasym.codegen.cores import on_threads, usable_cores
+from feasym.codegen.targets.native import point_function
 from feasym.solvers.core.arrays import Floats, Ints, Mask
 from feasym.solvers.core.grid_function import GridFunction
+from feasym.solvers.core.interpolation import Mesh
 from feasym.solvers.core.model import Model, lowered
-from feasym.solvers.core.tolerance import TOLERANCE
-from feasym.solvers.viability import kernels
+from feasym.solvers.viability import membership
+from feasym.solvers.viability.core import Core, verified_core
 from feasym.solvers.viability.game import (
-    compiled,
     disturbance_samples,
-    input_samples,
-    sampled,
+    game_of,
     window_samples,
-    worst_limit,
 )
+from feasym.solvers.viability.kernels import Game
+from feasym.solvers.viability.membership import BROKE, INPUTS, INSIDE, MARGINS, RUNS, Tables, Work
+from feasym.solvers.viability.resting import regulating, stopping
 from feasym.solvers.viability.safe_set import SafeSet
-from feasym.solvers.viability.staying import can_stay
+from feasym.solvers.viability.step_tapes import bounded_step
 from feasym.symbolic.problem import Problem
 
-# A run meets the disturbance that is worst by the table. Its extra strength covers the sequences that are worse.
-_OVERSTATED = 1.02
-_MISLED = 0.9  # of the floor: above this the table no longer tells which disturbance is worst
-_RUNS_A_TASK = 512
-_FINE_ROUNDS = 8
-
-
-def game_of(model: Model, step: float | None, input_counts: Ints, floor: float) -> kernels.Game:
-    held = sampled(model, step)
-    bounds = held.searched_bounds
-    return kernels.Game(
-        *compiled(model, step),
-        input_samples(held, input_counts),
-        np.ptp(bounds, axis=1) / (input_counts - 1),
-        np.ascontiguousarray(bounds),
-        disturbance_samples(model),
-        model.scales.state,
-        float(floor),
-    )
-
-
-def overstated(game: kernels.Game) -> kernels.Game:
-    samples = game.disturbances
-    return game._replace(disturbances=samples.mean(0) + _OVERSTATED * (samples - samples.mean(0)))
+_STATES_A_TASK = 512
+_MOST_OF_THE_SET = 0.8
 
 
 def around(table: GridFunction, states: Floats) -> Floats:
@@ -61,167 +37,127 @@ def around(table: GridFunction, states: Floats) -> Floats:
     return np.array([table(states), *(table(states + move, beyond=None) for move in (*moves, *-moves))])
 
 
-@dataclass(frozen=True)
-class SafestRuns:
-    """How each run ended, its highest constraint value, and its first input, one a column."""
-
-    fates: Ints
-    peaks: Floats
-    inputs: Floats
-
-    @property
-    def safe(self) -> Mask:
-        return np.asarray(self.fates >= kernels.IN_CORE)
-
-
 @dataclass(frozen=True, eq=False, repr=False)
 class GridSet(SafeSet):
-    """pessimistic, optimistic: the scaled margin when leaving the grid counts as lost, and when it costs nothing.
+    """optimistic: the scaled margin if leaving the grid cost nothing. It steers, and tells which states are lost.
 
-    core, core_level: the core is where `core`, which is `pessimistic` at its worst a cell away, is at most that level.
-        The level is -inf where there is no core. In continuous time, `core` is `kernels.CLOSED` at thin obstacles.
+    pessimistic, verified: the table that is proposed for the core, and the core. With none, it is found when needed.
     lost_level: no run was seen to be safe from where `optimistic` is above this.
     floor: the margin is level below -floor.
     input_counts, rounds: how many values of each input are tried, and how often the best is refined.
-    max_steps: the most steps that a run may take to reach the core.
+    max_steps, run_steps: the most steps of a run that shows a state to be lost, and of one that shows it inside.
     step: the time that inputs are held for, if the plant has no step of its own.
     """
 
     problem: Problem
     pessimistic: GridFunction
     optimistic: GridFunction
-    core: GridFunction
-    core_level: float
     lost_level: float
     floor: float
     input_counts: Ints
     rounds: int
     max_steps: int
     step: float | None
+    verified: Core | None = None
+    run_steps: int = 200
 
-    @property
-    def has_core(self) -> bool:
-        return self.core_level > -np.inf
+    @cached_property
+    def core(self) -> Core:
+        step = bounded_step(lowered(self.problem), self.step)
+        return self.verified or verified_core(
+            self.game, step, self.pessimistic, self.optimistic, lambda V: bool(self._regulator(V))
+        )
+
+    @cached_property
+    def game(self) -> Game:
+        """It rounds as the exported C does, since a search can turn one bit into another answer."""
+        game = game_of(lowered(self.problem), self.step, self.input_counts, self.floor, self.rounds)
+        return game._replace(address=compiled(lowered(self.problem), self.step, True)[0])
+
+    @cached_property
+    def tables(self) -> Tables:
+        model, core = lowered(self.problem), self.core
+        return Tables(
+            core.table.mesh,
+            core.table.values.reshape(-1),
+            core.keys,
+            core.inputs,
+            core.held,
+            self.optimistic.values.reshape(-1),
+            self.run_steps,
+            _highest_limit(model),
+            bounded_step(model, self.step),
+            self.game._replace(address=stopping(model, self.step), rows=1),
+            Mesh.of(tuple(nodes[:1] for nodes in core.table.axes), 0 * core.table.periods),
+            np.full(1, -1, np.float32),
+            self._regulator(core.table.values),
+            max((deepest := float(self.optimistic.values.min())) / 2, deepest + self.floor / 4),
+        )
 
     @property
     def table(self) -> GridFunction:
-        """The margin that says how deep a state is."""
-        return self.pessimistic if self.has_core else self.optimistic
+        return self.core.table
 
-    def wary(self, states: Floats) -> Floats:
-        """With a core it costs no run."""
-        return self.core(states) if self.has_core else self.margin(states)
-
-    @property
+    @cached_property
     def usual_margin(self) -> float:
-        """About a third of a cell; 0 where every safe run ends on a limit, so that no state is any deeper."""
-        depth = -float(self.table.values.min())
-        return depth / 12 if depth > self.floor / 20 else 0.0
-
-    @cached_property
-    def game(self) -> kernels.Game:
-        return game_of(lowered(self.problem), self.step, self.input_counts, self.floor)
-
-    @cached_property
-    def overstated(self) -> kernels.Game:
-        return overstated(self.game)
+        """About a third of a cell. It is 0 unless most of the set is core, since the rest has no depth."""
+        margins = self.margin(window_samples(lowered(self.problem)))
+        deep = len(self.game.disturbances) > 1 or (margins < 0).sum() > _MOST_OF_THE_SET * (margins <= 0).sum()
+        return max(-float(self.core.table.values.min()), 0.0) / 12 if deep else 0.0
 
     def margin(self, states: Floats) -> Floats:
-        return self._assess(states)[0]
-
-    def quick_margin(self, states: Floats) -> Floats:
-        return self._assess(states, retry=False)[0]
+        return self._each(MARGINS, states)[1]
 
     def safest(self, states: Floats) -> Floats:
-        return self.settle(states, least_steps=1).inputs
+        inputs = self._each(INPUTS, states)[0]
+        return np.where(np.isfinite(states).all(0), inputs, np.nan)
+
+    def runs(self, states: Floats) -> tuple[Ints, Ints]:
+        """The steps and the fate of each state's safest run."""
+        _, steps, fates = self._each(RUNS, states)
+        return steps.astype(int), fates
 
     def decide(self, states: Floats) -> tuple[Mask, Mask]:
-        """A state is lost if its runs break a constraint, and the optimistic margin is high a cell to every side."""
-        margin, lost, untried = self._assess(states)
+        """A state is lost if its run breaks a constraint, and the optimistic margin is high a cell to every side."""
+        fates = self._each(MARGINS, states)[2]
         # No finite search rules out an unbounded input.
-        lost = (lost | untried) & np.isfinite(lowered(self.problem).bounds).all()
+        lost = (fates != INSIDE) & np.isfinite(lowered(self.problem).bounds).all()
         lost[lost] = self.least_nearby(states[:, lost]) > self.lost_level
-        lost[lost & untried] = self.settle(states[:, lost & untried]).fates == kernels.BROKE
-        return margin <= 0, lost
+        unfinished = lost & (fates != BROKE)
+        lost[unfinished] = self.runs(states[:, unfinished])[1] == BROKE
+        return fates == INSIDE, lost
 
     def least_nearby(self, states: Floats) -> Floats:
         """The lowest optimistic margin at each state and a cell to every side."""
         return np.asarray(around(self.optimistic, states).min(0))
 
-    def holds(self, states: Floats) -> Mask:
-        held = worst_limit(lowered(self.problem), states) <= TOLERANCE
-        held[held] = self.settle(states[:, held]).safe
-        return held
+    def _regulator(self, core: Floats) -> int:
+        """Runs steer for an LQR's invariant set where the core has lost much, as it does on a coarse grid."""
+        small = (core <= 0).sum() <= _MOST_OF_THE_SET * (self.optimistic.values <= 0).sum() * 0.8
+        return regulating(lowered(self.problem), self.step) if small else 0
 
-    def rescue(self, states: Floats) -> tuple[Floats, Mask]:
-        runs = self.settle(states, least_steps=1)
-        held = runs.safe | (self.core(states) <= self.core_level)
-        return runs.inputs, held & (worst_limit(lowered(self.problem), states) <= TOLERANCE)
-
-    def cramped_share(self) -> float:
-        """The part of the window that only leaving the grid keeps from the core."""
-        states = window_samples(lowered(self.problem))
-        return float(((self.optimistic(states) < -self.floor / 2) & (self.pessimistic(states) > 0)).mean())
-
-    def settle(self, states: Floats, least_steps: int = 0, retry: bool = True) -> SafestRuns:
-        """Runs of the policy that stays on the grid; where they fail, of a finer one that may leave it."""
-        runs = self.follow(states, True, least_steps) if self.has_core else self.follow(states, False, least_steps)
-        if retry and self.has_core and not runs.safe.all():
-            failed = ~runs.safe
-            again = self.follow(states[:, failed], False, least_steps)
-            runs.fates[failed], runs.peaks[failed], runs.inputs[:, failed] = again.fates, again.peaks, again.inputs
-        return runs
-
-    def follow(self, states: Floats, pessimistic: bool, least_steps: int = 0) -> SafestRuns:
-        count, game = states.shape[1], self.overstated
-        starts, inputs = np.array(states.T, float, order="C"), np.zeros((count, len(game.bounds)))
-        fates, peaks, lasts = (
-            np.empty(count, np.int8),
-            np.empty(count),
-            np.empty((count, len(states) + len(game.bounds))),
+    def _each(self, job: int, states: Floats) -> tuple[Floats, Floats, Ints]:
+        """What `assess` gives: the inputs, the values and the fates."""
+        rows, game, each = np.array(states.T, float, order="C"), self.game, cast(Any, membership.each)
+        tables = self.tables._replace(steps=self.max_steps) if job == RUNS else self.tables
+        inputs, values, fates = (
+            np.empty((len(rows), len(game.bounds))),
+            np.empty(len(rows)),
+            np.empty(len(rows), np.int8),
         )
-        table, beyond, rounds = (
-            (self.pessimistic, self.floor, self.rounds) if pessimistic else (self.optimistic, -self.floor, _FINE_ROUNDS)
-        )
-        policy: Any = game, self.pessimistic.mesh, table.values.reshape(-1)
-        ending: Any = beyond, rounds, self.core.values.reshape(-1), self.core_level, least_steps, self.max_steps
-
-        run: Any = kernels.run
+        size = max(_STATES_A_TASK // (16 if job == RUNS else 1), len(rows) // (8 * usable_cores()))
 
         def task(start: int) -> None:
-            part = slice(start, start + size)
-            run(
-                *policy,
-                kernels.Scratch.of(game),
-                *ending,
-                starts[part],
-                fates[part],
-                peaks[part],
-                inputs[part],
-                lasts[part],
-            )
+            parts = (array[start : start + size] for array in (rows, inputs, values, fates))
+            each(game, tables, Work.of(game, tables.step), job, *parts)
 
-        workers = usable_cores()
-        size = max(_RUNS_A_TASK // (1 + least_steps // 10), count // (8 * workers), 1)
-        on_threads(task, range(0, count, size))
-        if len(game.disturbances) == 1 and (left := fates == kernels.STILL_OPEN).any():
-            fates[left] = np.where(
-                can_stay(sampled(lowered(self.problem), self.step), *np.split(lasts[left].T, [len(states)])),
-                kernels.ENTERED,
-                kernels.STILL_OPEN,
-            )
-        return SafestRuns(fates, peaks, inputs.T)
+        on_threads(task, range(0, len(rows), size))
+        return inputs.T, values, fates
 
-    def _assess(self, states: Floats, retry: bool = True) -> tuple[Floats, Mask, Mask]:
-        """The margin, where a run broke a constraint, and where none was tried because it could not count."""
-        depth, h = self.table(states), worst_limit(lowered(self.problem), states)
-        margin, broke = np.maximum(depth, np.where(h > TOLERANCE, h, np.minimum(h, 0.0))), np.zeros(len(h), bool)
-        margin[np.isnan(margin)] = np.inf
-        asked = (h <= TOLERANCE) & (self.core(states) > self.core_level)
-        # One run does not cover every sequence of disturbances, so there the table must nearly agree.
-        untried = asked & (len(self.game.disturbances) > 1) & (margin > _MISLED * self.floor * self.has_core)
-        doubted = np.flatnonzero(asked & ~untried)
-        runs, seen = self.settle(states.take(doubted, 1), retry=retry), margin[doubted]
-        margin[doubted] = np.where(runs.safe, np.minimum(np.maximum(seen, runs.peaks), 0), np.maximum(seen, TOLERANCE))
-        broke[doubted] = runs.fates == kernels.BROKE
-        return margin, broke, untried
+
+@lru_cache(maxsize=16)
+def _highest_limit(model: Model) -> int:
+    rows = [model.h[i] / model.limit_scales[i] for i in np.flatnonzero(model.on_state).tolist()]
+    every = ca.vertcat(*(model.bound(row, w) for row in rows for w in disturbance_samples(model)), ca.SX(-1.0))
+    highest = ca.mmax(every) + ca.if_else(ca.sum1(every) < np.inf, 0, ca.sum1(every))  # keeps a NaN
+    return point_function(ca.Function("limits", [model.x], [ca.densify(highest)]), True).address

@@ -1,4 +1,4 @@
-"""The compiled loops of the nonlinear largest EFR: sweeps of the margin, and runs of the safest policy.
+"""The compiled loops of the nonlinear largest EFR: the safest input by a table, and sweeps of the margin.
 
 V(x) = max(h(x), min over u, max over w, of V(f(x, u, w)))
 """
@@ -8,22 +8,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from feasym.codegen.jit import call, lean
+from feasym.codegen.jit import call, lean, part
 from feasym.solvers.core.arrays import Floats, Ints
 from feasym.solvers.core.interpolation import Mesh, find_corners
 
 Index = int | np.int64  # a literal would have Numba compile the function again
 
-# How a run ended.
-BROKE, UNDECIDED, STILL_OPEN, IN_CORE, AT_REST, ENTERED = range(6)
-
-CLOSED = 1e30  # in the core's table: a run that comes here may pass through an obstacle between its samples
-
-_NOT_FINITE = 1e30
+NEAREST = -math.inf
+NOT_FINITE = 1e30
 _TIE_BREAK = 1e-4  # the weight of the constraints' own value, which decides where the margin is level
 _BREAKING = 1e3  # the price of breaking a constraint now rather than, by interpolation, later
 _STILL = 1e-12
-_TOLERANCE = 1e-11
+_TIE = 1e-13  # so that round-off, which differs between machines, does not choose between equal inputs
 _PRESSED_ROUNDS = 5
 
 
@@ -31,6 +27,7 @@ class Game(NamedTuple):
     """The function at `address` maps [x, u, w] to the next state and its `rows` scaled constraints.
 
     inputs, disturbances: the values tried, one a row. The best input is then refined, by halving `spacing`.
+    rounds: how often it is halved.
     floor: margins below -floor are level, so that only a shell around the boundary is worked on.
     """
 
@@ -42,6 +39,7 @@ class Game(NamedTuple):
     disturbances: Floats
     scales: Floats
     floor: float
+    rounds: int
 
 
 class Scratch(NamedTuple):
@@ -66,8 +64,10 @@ class Scratch(NamedTuple):
 
 
 @lean
-def _worst(game: Game, mesh: Mesh, V: Any, s: Scratch, node: Index, beyond: float) -> float:
-    """The margin that follows the state and the input in `given`. Off the grid it is at least `beyond`.
+def worst_margin(game: Game, mesh: Mesh, V: Any, s: Scratch, node: Index, beyond: float) -> float:
+    """The margin that follows the state and the input in `given`.
+
+    Off the grid it is `beyond`; with `NEAREST`, that of the nearest point on the grid.
 
     In a sweep the state is `node`, and its own share of the next value is solved for, so that a slow drift crosses
     a cell at once. In a run `node` is -1, and the result is a score that also breaks ties.
@@ -78,11 +78,11 @@ def _worst(game: Game, mesh: Mesh, V: Any, s: Scratch, node: Index, beyond: floa
             s.given[first + j] = game.disturbances[k, j]
         call(game.address, s.given, s.out)
         h, check = -np.inf, 0.0
-        for i in range(len(s.out)):
+        for i in range(n + game.rows):
             check += 0.0 * s.out[i]
             if i >= n:
                 h = max(h, s.out[i])
-        value, s.cells[k] = _NOT_FINITE, len(V)
+        value, s.cells[k] = NOT_FINITE, len(V)
         if not math.isnan(check):
             size, inside = find_corners(mesh, s.out, s.corners, s.weights)
             total, others = 0.0, 0.0
@@ -91,7 +91,7 @@ def _worst(game: Game, mesh: Mesh, V: Any, s: Scratch, node: Index, beyond: floa
                     total += s.weights[corner] * V[s.corners[corner]]
                     others += s.weights[corner]
             value = total / others if others > _STILL else -game.floor
-            if inside:
+            if inside or beyond == NEAREST:
                 s.cells[k] = s.corners[0]
             else:
                 value = beyond if node >= 0 else max(value, beyond)
@@ -109,7 +109,7 @@ def _worst(game: Game, mesh: Mesh, V: Any, s: Scratch, node: Index, beyond: floa
 def best_input(
     game: Game, mesh: Mesh, V: Any, s: Scratch, node: Index, beyond: float, first: Index, enough: float, rounds: int
 ) -> tuple[float, Index]:
-    """The least of `_worst` over the inputs, or the first that is low `enough`, and the row of `inputs` behind it.
+    """The least of `worst_margin` over the inputs, or the first that is low `enough`, and the row of `inputs` behind it.
 
     The listed inputs are tried from row `first`; then `rounds` of steps to each side of the best, each half as long.
     The rounds end early on a bound, and go on for longer while some inputs break a constraint and some do not.
@@ -140,12 +140,12 @@ def best_input(
             useful |= game.bounds[j, 0] < s.best[j] < game.bounds[j, 1]
             if s.given[n + j] == s.best[j]:
                 continue
-        value = _worst(game, mesh, V, s, node, beyond)
+        value = worst_margin(game, mesh, V, s, node, beyond)
         broken = False
-        for i in range(n, len(s.after)):
+        for i in range(n, n + game.rows):
             broken |= s.after[i] > 0
         keeps, breaks = keeps or not broken, breaks or broken
-        if value < least:
+        if value < least - (_TIE if trial < listed else 0.0):
             least, row, useful = value, candidate, True
             for j in range(m):
                 s.best[j] = s.given[n + j]
@@ -156,17 +156,31 @@ def best_input(
     return least, row
 
 
+@part
+def score_of(game: Game, mesh: Mesh, V: Any, s: Scratch, beyond: float) -> float:
+    """`worst_margin` for the state and the input in `given`, which need not be a node."""
+    return worst_margin(game, mesh, V, s, np.int64(-1), beyond)
+
+
+@part
+def safest_input(game: Game, mesh: Mesh, V: Any, s: Scratch, beyond: float, rounds: Index) -> tuple[float, Index]:
+    """`best_input` for the state in `given`, which need not be a node."""
+    return best_input(game, mesh, V, s, np.int64(-1), beyond, np.int64(0), -np.inf, rounds)
+
+
 class Ledger(NamedTuple):
     """What lets a sweep skip a node: the margin only rises, so a node holds while its best input's cells do.
 
     cells, choice, seen: for each node, the cells that its best input leads to, that input, and when it was found.
     changed: when each cell last changed. The last entry stands for everything off the grid.
+    slack: by how much each node must lie above what follows it.
     """
 
     cells: Ints
     choice: Ints
     seen: Ints
     changed: Ints
+    slack: Any
 
 
 @lean
@@ -180,8 +194,8 @@ def sweep(
     backwards: int,
     clock: int,
     beyond: float,
+    ceiling: float,
     tolerance: float,
-    rounds: int,
 ) -> int:
     """Raise V in place, along the axes whose bits are set in `backwards` from the end. Gives the nodes raised."""
     n, raised = len(mesh.counts), 0
@@ -202,11 +216,12 @@ def sweep(
                 continue
             s.given[n - 1] = mesh.nodes[n - 1, place[n - 1]]
             enough = V[node] + tolerance + 0.05 * max(V[node] - game.floor, 0.0)  # far outside, roughly will do
-            least, row = best_input(game, mesh, V, s, node, beyond, np.int64(ledger.choice[node]), enough, rounds)
+            slack, first = ledger.slack[node], np.int64(ledger.choice[node])
+            least, row = best_input(game, mesh, V, s, node, beyond, first, enough - slack, game.rounds)
             ledger.seen[node], ledger.choice[node] = now, row
             for k in range(len(s.cells)):
                 ledger.cells[node, k] = s.best_cells[k]
-            least = min(least, 100 * game.floor)
+            least = min(least + slack, ceiling)
             if least > enough:
                 V[node], raised, size, s.corners[0] = least, raised + 1, 1, node
                 for axis in range(n):
@@ -218,64 +233,3 @@ def sweep(
                 for corner in range(size):
                     ledger.changed[s.corners[corner]] = now
     return raised
-
-
-@lean
-def run(
-    game: Game,
-    mesh: Mesh,
-    V: Any,
-    s: Scratch,
-    beyond: float,
-    rounds: int,
-    core: Any,
-    level: float,
-    least_steps: int,
-    max_steps: int,
-    starts: Floats,
-    fates: Ints,
-    peaks: Floats,
-    inputs: Floats,
-    lasts: Floats,
-) -> None:
-    """Follow the input that is safest by V from each row of `starts`, on the true step map and constraints.
-
-    After `least_steps`, a run ends where `core` is at most `level`, or where it rests to the last bit. Fills in its
-    fate, its highest constraint value, its first input, and its last state and input.
-    """
-    n = len(game.scales)
-    for index in range(len(starts)):
-        for i in range(n):
-            s.given[i] = starts[index, i]
-        fate, peak = UNDECIDED, -np.inf
-        for step in range(least_steps + max_steps + 1):
-            if step >= least_steps:
-                size, inside = find_corners(mesh, s.given, s.corners, s.weights)
-                depth = 0.0
-                for corner in range(size):
-                    depth += s.weights[corner] * core[s.corners[corner]]
-                if inside and depth <= level:
-                    fate = IN_CORE
-                    break
-                if depth > math.sqrt(CLOSED):
-                    break
-                if not inside and level > -np.inf:  # no margin, so that a filter keeps its runs on the grid
-                    peak = max(peak, 0.0)
-            score, _ = best_input(game, mesh, V, s, np.int64(-1), beyond, np.int64(0), -np.inf, rounds)
-            if step == 0:
-                for j in range(len(s.best)):
-                    inputs[index, j] = s.best[j]
-            if score >= _NOT_FINITE:
-                break
-            resting = len(game.disturbances) == 1
-            for i in range(n):
-                resting &= s.best_after[i] == s.given[i] or mesh.counts[i] == 1
-                s.given[i] = lasts[index, i] = s.best_after[i]
-            for row in range(game.rows):
-                peak = max(peak, s.best_after[n + row])
-            if peak > _TOLERANCE or resting or step == least_steps + max_steps:
-                fate = BROKE if peak > _TOLERANCE else AT_REST if resting else STILL_OPEN
-                break
-        for j in range(len(s.best)):
-            lasts[index, n + j] = s.best[j]
-        fates[index], peaks[index] = fate, peak

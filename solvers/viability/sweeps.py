@@ -1,0 +1,54 @@
+"""Raising a table to the margin that follows it, node by node."""
+
+import numpy as np
+
+from feasym.solvers.core.arrays import Floats
+from feasym.solvers.core.grid_function import GridFunction
+from feasym.solvers.viability import kernels
+
+_MOST_SWEEPS = 600
+_RESOLUTION = 0.005  # of the floor: a smaller rise is ignored, or interpolation would leak losses into every cell
+
+
+def spread(values: Floats, table: GridFunction, share: float, sides: tuple[int, ...] = (-1, 1)) -> Floats:
+    """With each node at least that `share` of its neighbours, along one axis after another."""
+    for axis, period in enumerate(table.periods):
+        weaker, values = np.moveaxis(values if share == 1 else values * share, axis, 0), values.copy()
+        into = np.moveaxis(values, axis, 0)
+        for side in sides:
+            near, far = (slice(1, None), slice(-1))[::side]
+            np.maximum(into[near], weaker[far], out=into[near])
+            if period:
+                first, last = (0, -1)[::side]
+                into[first] = np.maximum(into[first], weaker[last])
+    return values
+
+
+class Sweeper:
+    """Sweeps `table` in place, in alternating directions, over the nodes that may have changed."""
+
+    def __init__(self, game: kernels.Game, table: GridFunction, beyond: float, ceiling: float) -> None:
+        self.game, self.table, self.V, self.clock = game, table, table.values.reshape(-1), 1
+        self.settings, size = (beyond, ceiling, _RESOLUTION * game.floor), len(self.V)
+        cells = np.full((size, len(game.disturbances)), size, np.uint32)
+        seen = np.where(min(2 * game.floor, 0.999 * ceiling) < self.V, np.uint32(2**32 - 1), np.uint32(0))
+        choice, changed = np.zeros(size, np.uint8), np.zeros(size + 1, np.uint32)
+        self.ledger = kernels.Ledger(cells, choice, seen, changed, np.zeros(size, np.float32))
+
+    def lift(self, rise: Floats) -> None:
+        """Raise nodes, and keep each that much higher above what follows it."""
+        self.V += rise.reshape(-1)
+        self.ledger.slack[:] += rise.reshape(-1)
+        self.ledger.seen[(rise.reshape(-1) > 0) & (self.settings[1] > self.V)] = 0
+        self.ledger.changed[:-1][spread(rise > 0, self.table, 1, (-1,)).reshape(-1)] = self.clock
+
+    def converge(self) -> None:
+        mesh, scratch = self.table.mesh, kernels.Scratch.of(self.game)
+        n = len(mesh.counts)
+        for count in range(_MOST_SWEEPS):
+            backwards = (count // 2 % 2 ** (n - 1)) ^ (count % 2 * (2**n - 1))
+            arrays = self.game, mesh, self.V, scratch, self.ledger, np.zeros(n, np.int64)
+            raised = kernels.sweep(*arrays, backwards, self.clock + 1, *self.settings)
+            self.clock += len(self.V) // int(mesh.counts[-1]) + 1
+            if not raised:
+                break
