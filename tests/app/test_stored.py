@@ -75,7 +75,7 @@ def test_every_kind_has_a_sample():
             return {kind_name(value)} | inside(tuple(vars(value).values()))
         return set().union(*map(inside, value)) if isinstance(value, tuple) else set()
 
-    assert set(KINDS) == inside(tuple(map(stored, NAMES)))
+    assert set(KINDS) == inside((*map(stored, NAMES), *map(fs.load_result, STORED.glob("format2-*.npz"))))
 
 
 @pytest.mark.parametrize("name", KINDS)
