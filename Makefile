@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 SOURCES := $(sort $(shell find app codegen models solvers symbolic -type f ! -name '*.pyc'))
 
-.PHONY: demo test test-forever test-convex lint docs bench clean
+.PHONY: demo test test-forever test-convex test-sets lint docs bench clean
 
 demo: $(VENV)/run.installed
 	$(BIN)/feasym map braking --horizon 2,5,10,20 --trajectory 9,9
@@ -18,6 +18,10 @@ test-forever: $(VENV)/test.installed
 # Random convex programs beside IPOPT. `test` draws only a few of these too.
 test-convex: $(VENV)/test.installed
 	FEASYM_PROBLEMS=200 $(BIN)/python -m pytest -q -n 2 tests/solvers/test_mpc_solver.py -k convex
+
+# An adversary against the sets and filters of 24 hard plants, in Python and in C. `test` takes three, briefly.
+test-sets: $(VENV)/test.installed
+	FEASYM_PLANTS=all $(BIN)/python -m pytest -q -n 2 tests/solvers/test_robust_sets.py
 
 docs: $(VENV)/docs.installed
 	$(BIN)/mkdocs build --strict

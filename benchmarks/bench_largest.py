@@ -1,9 +1,11 @@
 """The largest EFR beside hj-reachability and polytope, and the memory of a 4-state grid."""
 
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+import sympy as sp
 from harness import fresh, row, timed
 from set_peers import invariant_polytope, reachability
 
@@ -18,22 +20,51 @@ import largest_oracle as oracle
 LINEAR = {n: (damping * np.eye(n) + np.eye(n, k=1), np.eye(n)[-1]) for n, damping in ((2, 1.0), (3, 1.0), (4, 0.7))}
 
 
-def wrong_nodes(states, safe, lost):
-    margin = oracle.dubins(states)
-    return int((safe & (margin > 0.01)).sum() + (lost & (margin < -0.01)).sum())
-
-
-def our_dubins(count):
+def windy_dubins():
     problem = fs.load("dubins")
+    rates = dict(problem.plant.dynamics)
+    rates[problem.plant.x[2]] += sp.Symbol("w")
+    plant = problem.plant.replace(dynamics=rates, inputs={"omega": (-1.3, 1.3)}, disturbances={"w": (-0.3, 0.3)})
+    return problem.replace(plant=plant, mpc=None)
+
+
+def windy_pendulum():
+    rates, keys = {"angle": "rate", "rate": "sin(angle) + u + w"}, {"step": 0.1, "disturbances": {"w": (-0.2, 0.2)}}
+    plant = fs.Plant({"angle": (-1, 1), "rate": (-2, 2)}, {"u": (-0.7, 0.7)}, rates, **keys)
+    return fs.Problem(plant, 0, ["-1 <= angle <= 1"])
+
+
+# The problem, the peer's span of time, and the true margin where it is known.
+GRIDS = {
+    "Dubins": (lambda: fs.load("dubins"), 0.5, oracle.dubins),
+    "Dubins, radius 0.5": (lambda: fs.load("dubins", radius=0.5), 0.5, partial(oracle.dubins, radius=0.5)),
+    "Dubins, radius 1.5": (lambda: fs.load("dubins", radius=1.5), 0.5, partial(oracle.dubins, radius=1.5)),
+    "Dubins, disturbed": (windy_dubins, 0.5, oracle.dubins),
+    "pendulum, disturbed": (windy_pendulum, 0.5, oracle.pendulum),
+    "two tanks": (lambda: fs.load(Path(__file__).with_name("plants") / "tanks.toml"), 20, None),
+}
+
+
+def ours_on_grid(name, count):
+    problem = GRIDS[name][0]()
     fs.largest_efr(problem, grid=11)  # compiles
     seconds, region = timed(lambda: fs.largest_efr(problem, grid=count))
-    return seconds, wrong_nodes(region.states, region.efr, ~region.efr), int(region.unknown.sum())
+    return seconds, region.efr, GRIDS[name][2] and GRIDS[name][2](region.states)
 
 
-def their_dubins(count):
-    problem = fs.load("dubins")
-    _, seconds, safe = reachability(problem, count, 0.5)
-    return seconds, wrong_nodes(fs.feasibility_map(problem, 0, grid=count, closed_loop=False).states, safe, ~safe)
+def theirs_on_grid(name, count):
+    return reachability(GRIDS[name][0](), count, GRIDS[name][1])[1:]
+
+
+def beside_reachability(name, count):
+    (ours, inside, margin), _ = fresh(ours_on_grid, name, count)
+    (theirs, safe), _ = fresh(theirs_on_grid, name, count)
+    note = f"{inside.sum():,} and {safe.sum():,} nodes inside"
+    if margin is not None:
+        found, wrong = ([kept[part].sum() for kept in (inside, safe)] for part in (margin <= 0, margin > 0.01))
+        shares = " and ".join(f"{each / (margin <= 0).sum():.2%}" for each in found)
+        note = f"{shares} of the true set; {wrong[0]} and {wrong[1]} nodes wrongly safe"
+    row(f"largest EFR, {name}, {count}{'²³'[inside.ndim - 2]}", ours, "hj-reachability", theirs, note)
 
 
 def linear_problem(A, B):
@@ -61,10 +92,8 @@ def four_states(count):
 
 
 def main(dubins=101, cart=41, sizes=(2, 3, 4)):
-    (ours, wrong, unknown), _ = fresh(our_dubins, dubins)
-    (theirs, their_wrong), _ = fresh(their_dubins, dubins)
-    note = f"wrong nodes {wrong} and {their_wrong}; {unknown} of ours unknown, which count as lost"
-    row(f"largest EFR, Dubins {dubins}³", ours, "hj-reachability", theirs, note)
+    for name in GRIDS:
+        beside_reachability(name, dubins)
 
     their_polytope(0.5 * np.eye(2), np.ones(2))  # imports
     for n in sizes:

@@ -9,14 +9,18 @@ import sympy as sp
 def reachability(problem, count, span):
     """Seconds to compile, seconds to solve, and the safe nodes. It runs until a `span` of time changes no sign.
 
-    The one input acts along the line between its extremes, which for these plants is all that it can do.
+    The plant is affine in its one input, and in its one disturbance if it has one.
     """
     import hj_reachability as hj
     import jax.numpy as jnp
 
     plant, start = problem.plant, time.perf_counter()
-    low, high = (sp.Matrix(plant.f).applyfunc(plant.bind).subs(plant.u[0], end) for end in plant.bounds[0])
-    drift, push = (sp.lambdify([plant.x], list(rates), "jax") for rates in ((high + low) / 2, (high - low) / 2))
+    rates, ranges = sp.Matrix(plant.f).applyfunc(plant.bind), plant.ranges(plant.inputs + plant.disturbances)
+    middle = dict(zip(plant.u + plant.w, ranges.mean(1), strict=True))
+    pushes = [(rates.subs(z, high) - rates.subs(z, low)) / 2 for z, (low, high) in zip(middle, ranges, strict=True)]
+    drift, push, gust = (
+        sp.lambdify([plant.x], list(each.subs(middle)), "jax") for each in (rates, *pushes, 0 * rates)[:3]
+    )
 
     class Plant(hj.ControlAndDisturbanceAffineDynamics):
         def open_loop_dynamics(self, state, _):
@@ -25,10 +29,10 @@ def reachability(problem, count, span):
         def control_jacobian(self, state, _):
             return jnp.array(push(state))[:, None]
 
-        def disturbance_jacobian(self, *_):
-            return jnp.zeros((len(plant.x), 1))
+        def disturbance_jacobian(self, state, _):
+            return jnp.array(gust(state))[:, None]
 
-    dynamics = Plant("max", "min", hj.sets.Box(-jnp.ones(1), jnp.ones(1)), hj.sets.Box(jnp.zeros(1), jnp.zeros(1)))
+    dynamics = Plant("max", "min", *[hj.sets.Box(-jnp.ones(1), jnp.ones(1))] * 2)
     grid = hj.Grid.from_lattice_parameters_and_boundary_conditions(
         hj.sets.Box(*plant.window.T),
         (count,) * len(plant.x),

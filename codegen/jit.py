@@ -29,8 +29,8 @@ def jit[F: Callable[..., Any]](function: F, **options: Any) -> F:
     """Compile on first use, with IEEE arithmetic and without the GIL, and keep the code on disk."""
     if numba.config.DISABLE_JIT:
         return cast(F, wraps(function)(np.errstate(all="ignore")(function)))
-    dispatcher = numba.njit(nogil=True, error_model="numpy", **options)(function)
-    if function.__closure__ is None and Path(inspect.getfile(function)).is_file():
+    dispatcher = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)(function)
+    if "pipeline_class" not in options and function.__closure__ is None and Path(inspect.getfile(function)).is_file():
         with suppress(AttributeError):
             internals.keep_on_disk(dispatcher)
     return dispatcher
@@ -47,8 +47,8 @@ def lean[F: Callable[..., Any]](function: F) -> F:
 
 
 def part[F: Callable[..., Any]](function: F) -> F:
-    """A `kernel` that only kernels call. It needs no wrapper for Python, which is slow to compile for large tuples."""
-    return kernel(function, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+    """A `kernel` that only kernels call. It is compiled with them, and Python must never call it."""
+    return kernel(function, **(internals.PART if internals else {}))
 
 
 def inner[F: Callable[..., Any]](function: F) -> F:

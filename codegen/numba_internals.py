@@ -1,4 +1,4 @@
-"""The two private parts of Numba that repay their use. Where a release has changed them, `jit` does without."""
+"""The private parts of Numba that repay their use. Where a release has changed them, `jit` does without."""
 
 import inspect
 import pickle
@@ -6,16 +6,44 @@ import sys
 from contextlib import suppress
 from functools import cache as memoised
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numba
-from numba.core import caching, compiler, cpu, serialize
+from numba.core import caching, codegen, compiler, cpu, serialize
 from numba.extending import is_jitted
 
 from feasym.codegen import cache
 
 # Counting references can cost more than a small function does.
 NO_ALLOCATION = {name: value for name, value in [("_nrt", False)] if hasattr(cpu.CPUTargetOptions, name)}
+
+
+class _LinkedOnly(codegen.JITCodeLibrary):  # type: ignore[misc]
+    """Numba optimises each function again, with all that it calls, and makes machine code of it. A part needs neither."""
+
+    @property
+    def codegen(self) -> Any:
+        return SimpleNamespace(set_env=lambda *_: None) if self._finalized else self._codegen
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+    def get_pointer_to_function(self, _: str) -> int:
+        self._ensure_finalized()
+        return 0
+
+
+class _PartCompiler(compiler.Compiler):  # type: ignore[misc]
+    def define_pipelines(self) -> Any:
+        self.state.library = _LinkedOnly(self.state.targetctx.codegen(), self.state.func_id.func_qualname)
+        return super().define_pipelines()
+
+
+PART = {"pipeline_class": _PartCompiler, "no_cpython_wrapper": True}
 
 
 def keep_on_disk(dispatcher: Any) -> None:

@@ -13,11 +13,11 @@ def unstable(states):
     return np.maximum(np.abs(states[..., 0] + 2 * states[..., 1] / 3) - 1, np.abs(states[..., 1]) - 10)
 
 
-def dubins(states):
+def dubins(states, radius=1):
     """Outside the disc, and heading away from it or with a turning circle that clears it."""
     x, y, theta = np.moveaxis(states, -1, 0)
-    cos, sin, clearance = np.cos(theta), np.sin(theta), 1 - np.hypot(x, y)
-    turning = 2 - np.maximum(np.hypot(x - sin, y + cos), np.hypot(x + sin, y - cos))
+    cos, sin, clearance = np.cos(theta), np.sin(theta), radius - np.hypot(x, y)
+    turning = 1 + radius - np.maximum(np.hypot(x - sin, y + cos), np.hypot(x + sin, y - cos))
     return np.where(x * cos + y * sin >= 0, clearance, np.maximum(clearance, turning))
 
 

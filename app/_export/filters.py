@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from feasym._export.kernels import kernel_entry
-from feasym._export.library import Library, fixed_values, sample_states
+from feasym._export.library import Cases, Entry, Library, fixed_values, sample_states
 from feasym._export.printers import named
+from feasym.codegen.transpile import Invocation, Parameter
 from feasym.solvers.core.model import lowered
 from feasym.solvers.viability.filter.api import SafetyFilter
 from feasym.solvers.viability.filter.barrier import Barrier
 from feasym.solvers.viability.filter.kernels import apply
-from feasym.solvers.viability.filter.request import UNSAFE
+from feasym.solvers.viability.filter.request import SAFE, UNSAFE
 from feasym.solvers.viability.filter.rows import RowFilter
 from feasym.solvers.viability.polytope_set import PolytopeSet
 from feasym.solvers.viability.predictive.plan_set import PlanSet
@@ -26,26 +26,33 @@ def safety(subject: SafetyFilter) -> Library:
         from feasym._export import grid
 
         return grid.safety(subject)
-    return filter_library(subject, apply, RowFilter(subject.safe_set, subject.margin).arguments(), 1000)
+    return filter_library(subject, apply, RowFilter(subject.safe_set, subject.margin), 1000)
 
 
-def filter_library(subject: SafetyFilter, kernel: Callable[..., int], fixed: tuple[Any, ...], cases: int) -> Library:
-    """For `kernel(*fixed, x, wanted, u)`."""
+def filter_library(subject: SafetyFilter, kernel: Callable[..., int], corrector: Any, cases: int) -> Library:
+    """For `kernel(*corrector.arguments(), x, wanted, u)`, which the corrector runs in Python."""
     model = lowered(subject.safe_set.problem)
     plant, ends = model.plant, model.searched_bounds
     wanted = ends[:, :1] + np.diff(ends) * np.random.default_rng(2).uniform(-0.1, 1.1, (len(ends), cases))
-    entry = kernel_entry(
+    states, arguments = sample_states(model, cases), (named("x", plant.x, plant), named("wanted", plant.u, plant))
+    inputs, found = corrector(states, wanted)
+    # Where no input is safe, the least bad may lie in a flat valley, along which another maths library moves it.
+    right = Cases(
+        (states.T, wanted.T),
+        np.where(found, SAFE, UNSAFE),
+        np.where(found, inputs, np.nan).T,
+        1e-7 * model.scales.input,
+    )
+    parameters = Parameter("x", (len(states),)), Parameter("wanted", (len(ends),)), Parameter("u", (len(ends),))
+    entry = Entry(
         "apply",
         "The input nearest to the wanted one that keeps the next state in the safe set. Returns 0 with that input in "
         "u, which equals wanted where that is safe; 1 if no safe input is found, with the one in u that goes least far "
         "out; 2, leaving u as it was, if x is not finite or wanted holds NaN. u may be the same array as wanted.",
-        kernel,
-        fixed,
-        {named("x", plant.x, plant): sample_states(model, cases), named("wanted", plant.u, plant): wanted},
+        arguments,
         named("u", plant.u, plant),
-        1e-7 * model.scales.input,
+        Invocation(kernel, (*corrector.arguments(), *parameters)),
+        right,
     )
-    # Where no input is safe, the least bad may lie in a flat valley, along which another maths library moves it.
-    entry.cases.outputs[entry.cases.returned == UNSAFE] = np.nan
     about = f"A safety filter with the margin {subject.margin:.3g}. {fixed_values(subject.problem)}"
     return Library(subject.problem, "filter", about, "", (entry,))

@@ -30,7 +30,7 @@ def _library_slope(code: int, a: Pair, value: Pair, given: Pair) -> Pair:
 
 
 @kernel
-def _sweep(rows: Any, numbers: Any, low: Any, high: Any, work: Any, smooth: Any, varying: int) -> None:
+def bound_rows(rows: Any, numbers: Any, low: Any, high: Any, work: Any, smooth: Any, varying: int) -> None:
     """work[row, 0] bounds the value and work[row, 1 + j] its slope along input j, which counts where `smooth`.
 
     Whatever is computed from a value that may be undefined may be so too. A row that may jump has zero slopes, as an
@@ -122,7 +122,7 @@ def enclose(
     for box in range(len(boxes)):
         for final in range(0 if varying else 1, 2):
             ends = boxes[box] if final else middles[box]
-            _sweep(rows, numbers, ends[0], ends[1], work, smooth, varying * final)
+            bound_rows(rows, numbers, ends[0], ends[1], work, smooth, varying * final)
             for k in range(len(results)):
                 row = results[k]
                 low, high = work[row, 0, 0], work[row, 0, 1]

@@ -19,7 +19,7 @@ class Mesh(NamedTuple):
     densities: Floats  # cells a unit at the middle of each axis, from which a search starts
 
     @classmethod
-    def of(cls, axes: tuple[Floats, ...], periods: Floats) -> "Mesh":
+    def of(cls, axes: tuple[Floats, ...], periods: Floats) -> Mesh:
         counts = np.array([len(axis) for axis in axes], np.int64)
         nodes = np.zeros((len(axes), counts.max() + 1))
         for row, axis, period in zip(nodes, axes, periods, strict=True):

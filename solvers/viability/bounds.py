@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from feasym.codegen.intervals.arithmetic import INPUT
-from feasym.codegen.intervals.interpreter import KEEP_JUMPS, _sweep
+from feasym.codegen.intervals.interpreter import KEEP_JUMPS, bound_rows
 from feasym.codegen.jit import part
 from feasym.solvers.core.arrays import Floats, Ints, Mask
 from feasym.solvers.core.interpolation import Mesh
@@ -66,10 +66,10 @@ def _enclose(step: Step, mesh: Mesh, work: BoundWork, box: Floats) -> None:
         if j >= q and low < high and mesh.periods[j - q] == 0:
             ends[LOW, j] = -np.inf if low <= mesh.nodes[j - q, 0] else low
             ends[HIGH, j] = np.inf if high >= mesh.nodes[j - q, mesh.counts[j - q] - 1] else high
-    _sweep(step.rows, step.numbers, ends[LOW], ends[HIGH], tape, work.smooth, varying)
+    bound_rows(step.rows, step.numbers, ends[LOW], ends[HIGH], tape, work.smooth, varying)
     for i in range(len(forms)):
         forms[i, _LEAST], forms[i, _MOST] = tape[step.results[i], 0, 0], tape[step.results[i], 0, 1]
-    _sweep(step.rows, step.numbers, ends[MIDDLE], ends[MIDDLE], tape, work.smooth, np.int64(KEEP_JUMPS))
+    bound_rows(step.rows, step.numbers, ends[MIDDLE], ends[MIDDLE], tape, work.smooth, np.int64(KEEP_JUMPS))
     for i in range(len(forms)):
         row, reach = step.results[i], 0.0
         middle = (tape[row, 0, 0] + tape[row, 0, 1]) / 2
@@ -245,7 +245,7 @@ def _plain_step(step: Step, mesh: Mesh, work: BoundWork) -> bool:
     for piece in range(1 if seam < 0 else 2):
         if piece:
             ends[LOW, q + seam], ends[HIGH, q + seam] = mesh.nodes[seam, 0], ends[MIDDLE, 0]
-        _sweep(step.rows, step.numbers, ends[LOW], ends[HIGH], work.tape, work.smooth, np.int64(0))
+        bound_rows(step.rows, step.numbers, ends[LOW], ends[HIGH], work.tape, work.smooth, np.int64(0))
         for i in range(len(step.results)):
             low, high = work.tape[step.results[i], 0, 0], work.tape[step.results[i], 0, 1]
             if not (high <= 0 if i >= n else high - low < np.inf):

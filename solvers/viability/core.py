@@ -23,7 +23,6 @@ from feasym.solvers.viability.sweeps import Sweeper, spread
 _PARTS, _DISTURBED_PARTS = 4, 32
 _FIRST_RISE, _RISE_GROWTH = 0.005, 1.02  # of the floor, over what a cell lacks; it grows, so that the rounds end
 _BLOCKS_A_TASK = 256
-LOG = []
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,17 +49,14 @@ def verified_core(
     doubted = Blocks.of(0 * cells[None], np.array([2 ** int(cells.max()).bit_length()]), len(game.bounds))
     passed = doubted.pick(slice(0))
     sweeper.converge()
-    LOG.clear()
     while not needless(V):
         good, bad = [passed], []
         while len(doubted.sides):
             _verify(game, step, table, optimistic, doubted)
-            LOG.append(len(doubted.sides))
             good.append(doubted.pick(doubted.levels == np.inf))
             bad.append(doubted.pick(np.isfinite(doubted.levels)))
             doubted = doubted.pick(doubted.levels == -np.inf).halved(cells)
         passed, failed = Blocks.joined(good), Blocks.joined(bad)
-        LOG.append(-len(failed.sides))
         if not len(failed.sides):
             return _with_inputs(table, passed)
         before, rise = V.copy(), np.zeros(table.values.shape, np.float32)

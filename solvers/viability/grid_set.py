@@ -16,6 +16,7 @@ from feasym.solvers.core.model import Model, lowered
 from feasym.solvers.viability import membership
 from feasym.solvers.viability.core import Core, verified_core
 from feasym.solvers.viability.game import (
+    compiled,
     disturbance_samples,
     game_of,
     window_samples,
@@ -28,7 +29,8 @@ from feasym.solvers.viability.step_tapes import bounded_step
 from feasym.symbolic.problem import Problem
 
 _STATES_A_TASK = 512
-_MOST_OF_THE_SET = 0.8
+_LAST_BIT = 60  # halvings of an input
+_MOST_OF_THE_SET = 0.7
 
 
 def around(table: GridFunction, states: Floats) -> Floats:
@@ -77,6 +79,11 @@ class GridSet(SafeSet):
     @cached_property
     def tables(self) -> Tables:
         model, core = lowered(self.problem), self.core
+        regulator = self._regulator(core.table.values)
+        stops = not (regulator or model.plant.disturbances) and self._is_small(core.table.values)
+        stopper = (
+            self.game._replace(address=stopping(model, self.step), rows=1, rounds=_LAST_BIT) if stops else self.game
+        )
         return Tables(
             core.table.mesh,
             core.table.values.reshape(-1),
@@ -87,10 +94,12 @@ class GridSet(SafeSet):
             self.run_steps,
             _highest_limit(model),
             bounded_step(model, self.step),
-            self.game._replace(address=stopping(model, self.step), rows=1),
+            stops,
+            stopper,
             Mesh.of(tuple(nodes[:1] for nodes in core.table.axes), 0 * core.table.periods),
             np.full(1, -1, np.float32),
-            self._regulator(core.table.values),
+            bool(regulator),
+            regulator,
             max((deepest := float(self.optimistic.values.min())) / 2, deepest + self.floor / 4),
         )
 
@@ -131,10 +140,12 @@ class GridSet(SafeSet):
         """The lowest optimistic margin at each state and a cell to every side."""
         return np.asarray(around(self.optimistic, states).min(0))
 
+    def _is_small(self, core: Floats) -> bool:
+        """As it is on a coarse grid, or where runs must end on a limit. They then steer for an LQR's set, or stop."""
+        return bool((core <= 0).sum() <= _MOST_OF_THE_SET * (self.optimistic.values <= 0).sum())
+
     def _regulator(self, core: Floats) -> int:
-        """Runs steer for an LQR's invariant set where the core has lost much, as it does on a coarse grid."""
-        small = (core <= 0).sum() <= _MOST_OF_THE_SET * (self.optimistic.values <= 0).sum() * 0.8
-        return regulating(lowered(self.problem), self.step) if small else 0
+        return regulating(lowered(self.problem), self.step) if self._is_small(core) else 0
 
     def _each(self, job: int, states: Floats) -> tuple[Floats, Floats, Ints]:
         """What `assess` gives: the inputs, the values and the fates."""

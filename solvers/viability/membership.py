@@ -21,7 +21,7 @@ from feasym.solvers.viability.kernels import NEAREST, NOT_FINITE, Game, Index, S
 BROKE, UNDECIDED, INSIDE = range(3)
 MARGINS, INPUTS, RUNS = range(3)
 
-_FINE_ROUNDS, _ROUNDS_TO_THE_LAST_BIT = 8, 60
+_FINE_ROUNDS = 8
 _PARTS = 32
 
 
@@ -29,8 +29,8 @@ class Tables(NamedTuple):
     """The fields of a `Core`, the optimistic table, and how long a run may be. The tables are flat.
 
     limits: maps a state to its highest scaled constraint.
-    stopping: a game whose safest input by the one-node table `level` comes to rest.
-    regulator: the address of `regulating`, or 0. A run takes its input wherever that leads to a margin under `deep`.
+    stopping: a game whose safest input by the one-node table `level` comes to rest, if the plant `stops`.
+    regulator: the address of `regulating`. A run takes its input wherever that leads to a margin under `deep`.
     """
 
     mesh: Mesh
@@ -42,9 +42,11 @@ class Tables(NamedTuple):
     steps: int
     limits: int
     step: Step
+    stops: bool
     stopping: Game
     point: Mesh
     level: Any
+    regulated: bool
     regulator: int
     deep: float
 
@@ -101,7 +103,7 @@ def _run(
         s.given[i] = x[i]
     for step in range(1, t.steps + 1):
         score = np.inf
-        if t.regulator:
+        if t.regulated:
             call(t.regulator, s.given, work.law)
             for j in range(m):
                 s.given[n + j] = s.best[j] = work.law[j]
@@ -149,18 +151,17 @@ def assess(game: Game, t: Tables, work: Work, job: int, x: Floats, u: Floats) ->
     h, undisturbed = s.out[0], len(game.disturbances) == 1
     if h <= TOLERANCE and margin < np.inf:
         if undisturbed or job == RUNS:
-            if t.regulator:
+            if t.regulated:
                 steps = _run(game, t.mesh, t.optimistic, NEAREST, game.rounds, t.deep, t, work, x, u)
+            elif t.stops:
+                steps = _run(t.stopping, t.point, t.level, NEAREST, t.stopping.rounds, -np.inf, t, work, x, u)
             else:
                 steps = _run(game, t.mesh, t.core, NEAREST, game.rounds, -np.inf, t, work, x, u)
             if steps <= 0:
                 steps = _run(game, t.mesh, t.optimistic, -game.floor, np.int64(_FINE_ROUNDS), -np.inf, t, work, x, u)
-            fate = BROKE if steps < 0 else UNDECIDED
-            if steps <= 0 and undisturbed:
-                rounds = np.int64(_ROUNDS_TO_THE_LAST_BIT)
-                steps = _run(t.stopping, t.point, t.level, NEAREST, rounds, -np.inf, t, work, x, u)
+            fate = INSIDE if steps > 0 else BROKE if steps < 0 else UNDECIDED
             if steps > 0 or job == RUNS:
-                return 1.0 * steps * (job == RUNS), INSIDE if steps > 0 else fate
+                return 1.0 * steps if job == RUNS else 0.0, fate
         else:
             for i in range(len(x)):
                 s.given[i] = x[i]
@@ -168,7 +169,7 @@ def assess(game: Game, t: Tables, work: Work, job: int, x: Floats, u: Floats) ->
                 for j in range(len(u)):
                     u[j] = s.best[j]
                 give(bounds.ends, x, u)
-                worst = lowest_failure(t.step, t.mesh, t.core, bounds, aim, job < 0, len(bounds.parts))
+                worst = lowest_failure(t.step, t.mesh, t.core, bounds, aim, aim > 0, len(bounds.parts))
                 if bounds.parts[worst, LEVEL, 0] > 0:
                     return 0.0, INSIDE
         near = 2 * NEAR * game.floor
@@ -197,6 +198,6 @@ def each(
         values[index], fates[index] = assess(game, t, work, job, states[index], inputs[index])
 
 
-@kernel
+@part
 def contains(turns: Floats, game: Game, t: Tables, work: Work, state: Floats, u: Floats, x: Floats) -> bool:
     return wrap(turns, x, state) and assess(game, t, work, np.int64(MARGINS), state, u)[1] == INSIDE

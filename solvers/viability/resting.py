@@ -3,39 +3,51 @@
 from functools import lru_cache
 
 import casadi as ca
+import numpy as np
 
 from feasym.codegen.targets.native import point_function
 from feasym.solvers.core.model import Model
-from feasym.solvers.viability.game import relevant_states, sampled, step_and_rows
-from feasym.solvers.viability.predictive.terminal import terminal_sets
+from feasym.solvers.viability.game import input_samples, relevant_states, sampled, step_and_rows, window_samples
+from feasym.solvers.viability.predictive.terminal import Cell, terminal_sets
+
+_CELLS = 24
 
 
 @lru_cache(maxsize=16)
 def stopping(model: Model, step: float | None) -> int:
-    """The address of a step whose one row, where the constraints hold, falls with the idle plant's next motion."""
+    """The address of a step whose one row, where the constraints hold, falls with the least motion that can follow."""
     held, graph, n = sampled(model, step), step_and_rows(model, step), len(model.window)
     after, highest = graph[:n], ca.mmax(graph[n:]) + 0 * ca.sum1(graph[n:])
-    motion = held.function(held.next_state - held.x)(after, held.idle, held.w, held.values, 0.0)
-    size = ca.norm_1(motion * ca.DM(relevant_states(model) / model.scales.state))
+    motion = held.function(ca.norm_1(held.drift * ca.DM(relevant_states(model) / model.scales.state)))
+    tried = input_samples(held, np.full(len(held.bounds), 2))
+    size = ca.mmin(ca.vertcat(*(motion(after, u, held.w, held.values, 0.0) for u in tried)))
     row = ca.if_else(highest <= 0, ca.fmin(ca.log(size + 1e-300), 99) / 1000 - 0.1, highest)
     return point_function(ca.Function("stopping", [held.x, held.u, held.w], [ca.vertcat(after, row)]), True).address
 
 
 @lru_cache(maxsize=16)
 def regulating(model: Model, step: float | None) -> int:
-    """The address of a map from a state to an LQR's input, and a margin that is at most 0 in its invariant set.
+    """The address of a map from a state to an LQR's input, and a flag that is 0 in its invariant set; or 0 if none.
 
-    It is 0 if no such set is verified.
+    Along a line of equilibria there is a set for each stretch. The first that holds the state gives the input.
     """
     held = sampled(model, step)
-    if model.plant.disturbances or (sets := terminal_sets(held)) is None or (cell := sets.first) is None:
+    if model.plant.disturbances or (sets := terminal_sets(held)) is None or sets.first is None:
         return 0
-    x, n = held.x, len(model.window)
+    near = (sets.first, *map(sets.near, window_samples(model).T[: 2 * _CELLS]))
+    laws = [_law(held, cell) for cell in {tuple(cell.key): cell for cell in near if cell is not None}.values()]
+    chosen = laws[0]
+    for law in laws[1:_CELLS]:
+        chosen = ca.if_else(ca.logic_and(chosen[-1] > 0, law[-1] == 0), law, chosen)
+    return point_function(ca.Function("regulating", [held.x], [ca.densify(chosen)]), libm=True).address
+
+
+def _law(model: Model, cell: Cell) -> ca.SX:
+    """The input, and how many of the cell's conditions the state breaks."""
+    x, n = model.x, len(model.window)
     u, level = cell.rest[n:] - ca.DM(cell.K) @ (x - cell.rest[:n]), ca.norm_2(ca.DM(cell.W) @ (x - cell.rest[:n]))
-    rows = [level - 1, *(ca.fmax(cell.low - x, x - cell.high) + cell.reach[:n] * level).elements()]
+    rows = ca.vertcat(level - 1, ca.fmax(cell.low - x, x - cell.high) + cell.reach[:n] * level)
     if model.limits:
-        h = held.function(held.h / ca.DM(held.limit_scales))(x, u, held.w, held.values, 0.0)
-        rows += (h + cell.rise * level).elements()
-    outside = ca.sum1(ca.logic_not(ca.vertcat(*rows) <= 0))
-    clipped = ca.fmin(ca.fmax(u, held.bounds[:, 0]), held.bounds[:, 1])
-    return point_function(ca.Function("regulating", [x], [ca.densify(ca.vertcat(clipped, outside))]), True).address
+        h = model.function(model.h / ca.DM(model.limit_scales))(x, u, model.w, model.values, 0.0)
+        rows = ca.vertcat(rows, h + cell.rise * level)
+    return ca.vertcat(ca.fmin(ca.fmax(u, model.bounds[:, 0]), model.bounds[:, 1]), ca.sum1(ca.logic_not(rows <= 0)))

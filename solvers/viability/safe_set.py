@@ -31,12 +31,8 @@ class SafeSet(PlainData, ControllerSource):
 
     @property
     def table(self) -> Callable[[Floats], Floats] | None:
-        """A margin that costs no run, and is never above `margin`."""
+        """Of a set on a grid: the margin of its core."""
         return None
-
-    def wary(self, states: Floats) -> Floats:
-        """A margin to aim by where the table proved too optimistic."""
-        return self.margin(states)
 
     @property
     def usual_margin(self) -> float:
@@ -55,17 +51,9 @@ class SafeSet(PlainData, ControllerSource):
     def decide(self, states: Floats) -> tuple[Mask, Mask]:
         """Which states are inside, and which are lost. The others are unknown."""
 
-    def quick_margin(self, states: Floats) -> Floats:
-        """At most 0 only inside, and then equal to `margin`. It may give up sooner."""
-        return self.margin(states)
-
     def holds(self, states: Floats) -> Mask:
         """Whether the safest input keeps each state safe, also where its run has left what was computed."""
         return self.margin(states) <= 0
-
-    def rescue(self, states: Floats) -> tuple[Floats, Mask]:
-        """`safest` and `holds`, which a set may find together."""
-        return self.safest(states), self.holds(states)
 
     def as_controller(self, model: Model) -> FunctionPolicy:
         return FunctionPolicy(model, self)

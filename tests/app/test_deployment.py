@@ -1,6 +1,5 @@
 """Controllers and sets that leave Python, used from C and CasADi as a user would."""
 
-import ctypes
 import json
 import subprocess
 import sys
@@ -9,30 +8,12 @@ import casadi as ca
 import numpy as np
 import pytest
 import sympy as sp
+from c_library import built
 
 import feasym as fs
 from feasym._export.library import Cases, Entry, Library, library_files
 from feasym._export.printers import named
 from feasym.solvers.control.mpc.regions import explicit
-
-STRICT = ["cc", "-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror", "-O1"]
-
-
-def built(subject, folder, name):
-    """An exported C function on batches, once its self-test has passed. It gives the status and the output."""
-    source = fs.export(subject, folder, target="c")[1]
-    subprocess.run([*STRICT, "-fPIC", "-shared", source.name, "-lm", "-o", "code.so"], cwd=folder, check=True)
-    subprocess.run([*STRICT, "selftest.c", "./code.so", "-lm", "-o", "selftest"], cwd=folder, check=True)
-    assert subprocess.run(["./selftest"], cwd=folder, capture_output=True, check=True).stdout == b"passed\n"
-    function = ctypes.CDLL(str(folder / "code.so"))[f"{source.stem}_{name}"]
-
-    def call(*arrays, outputs=0):
-        arrays = [np.array(array, float, order="C") for array in arrays]
-        out = np.full((len(arrays[0]), outputs), np.nan)
-        rows = zip(*arrays, *[out] * bool(outputs), strict=True)
-        return np.array([function(*(ctypes.c_void_p(a.ctypes.data) for a in row)) for row in rows]), out
-
-    return call
 
 
 def states_of(problem, count, spread=1.0):
@@ -153,8 +134,8 @@ def test_a_largest_efr_and_its_filter(tmp_path, model):
     problem = fs.load(model)
     region, states = fs.largest_efr(problem, grid=41), states_of(problem, 2000, 1.2)
     inside, right = built(region, tmp_path / "set", "contains")(states)[0] == 1, region.contains(states)
-    assert not (inside & ~right).any()
-    assert inside.sum() >= 0.99 * right.sum() > 100
+    assert np.array_equal(inside, right)
+    assert right.sum() > 100
 
     # A controller that always asks for one end of its range is kept safe.
     apply, x = built(fs.safety_filter(problem, region), tmp_path / "filter", "apply"), states[inside][:20]
@@ -173,7 +154,7 @@ def test_a_largest_efr_and_its_filter(tmp_path, model):
     [({"x": "y/8 + u - x**3/100", "y": "1e-4"}, "-1 <= x <= 1"), ({"x": "y", "y": "-0.01 - cos(x)/1000"}, "x >= 0")],
 )
 def test_the_c_set_leaves_out_runs_that_fail_late(tmp_path, monkeypatch, dynamics, limit):
-    monkeypatch.setattr("feasym._export.sets.CASES", 40)  # each is a long run
+    monkeypatch.setattr("feasym._export.grid.CASES", 40)  # each is a long run
     plant = fs.Plant({"x": (-2, 2), "y": (0, 10)}, {"u": (-1, 1)}, dynamics, step=0.1, method="euler")
     problem = fs.Problem(plant, constraints=[limit])
     assert not built(fs.largest_efr(problem, grid=11), tmp_path, "contains")(states_of(problem, 30))[0].any()

@@ -96,7 +96,7 @@ def _tangent(ranges: Ranges, game: Game, t: Tables, work: Work, f: Search, u: Fl
     return longest
 
 
-@kernel
+@part
 def apply(
     ranges: Ranges, game: Game, t: Tables, margin: float, work: Work, f: Search, x: Floats, wanted: Floats, u: Floats
 ) -> int:

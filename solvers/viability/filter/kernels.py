@@ -227,7 +227,7 @@ def _safe(f: Rows, work: Work, u: Floats) -> bool:
     return bool(max(work.levels[MIXED], work.levels[NEXT], work.levels[FIXED]) <= _ALLOWED)
 
 
-@kernel
+@part
 def apply(f: Rows, case: WorstCase | None, work: Work, x: Floats, wanted: Floats, u: Floats) -> int:
     """`case` has the rows for which the samples may miss the worst disturbance. Its finds are added to them."""
     if not admit(f.ranges, x, wanted, work.x, work.goal, u):

@@ -6,7 +6,7 @@ import casadi as ca
 import numpy as np
 
 from feasym.codegen.intervals.arithmetic import INPUT, bounded, plus, times
-from feasym.codegen.intervals.interpreter import _sweep
+from feasym.codegen.intervals.interpreter import bound_rows
 from feasym.codegen.intervals.tape import Tape
 from feasym.codegen.jit import part
 from feasym.codegen.program import Program
@@ -51,7 +51,7 @@ def _bound(case: WorstCase, row: int, index: int | np.int64) -> None:
     q, ends, box, tape = len(case.ranges), case.ends, case.boxes[index], case.tape
     for j in range(q):
         ends[0, j], ends[1, j] = box[0, j], box[1, j]
-    _sweep(case.rows, case.numbers, ends[0], ends[1], tape, case.smooth, q)
+    bound_rows(case.rows, case.numbers, ends[0], ends[1], tape, case.smooth, q)
     top, rise, most, smooth = tape[row, 0, 1], (0.0, 0.0), -1.0, case.smooth[row]
     for j in range(q):
         slope = tape[row, 1 + j, 0], tape[row, 1 + j, 1]
@@ -63,7 +63,7 @@ def _bound(case: WorstCase, row: int, index: int | np.int64) -> None:
         effect = width * (slope[1] - slope[0]) if smooth else width / (case.ranges[j, 1] - case.ranges[j, 0])
         if effect > most:
             most, case.axes[index] = effect, j
-    _sweep(case.rows, case.numbers, ends[2], ends[2], tape, case.smooth, np.int64(0))  # type: ignore[arg-type]
+    bound_rows(case.rows, case.numbers, ends[2], ends[2], tape, case.smooth, np.int64(0))  # type: ignore[arg-type]
     value = tape[row, 0, 0], tape[row, 0, 1]
     if smooth and bounded(value):
         top = min(top, plus(value, rise)[1])

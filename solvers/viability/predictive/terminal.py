@@ -172,7 +172,7 @@ def _equilibria(model: Model) -> Iterator[Floats]:
         setpoint = complete(model)
         if room(point := np.append(setpoint.x, setpoint.u)) > MARGIN:
             yield point
-    found = [np.append(x, scales.input_origin) for x in safe_equilibria(model).T]
+    found = [np.append(x, model.searched_bounds.mean(1)) for x in safe_equilibria(model).T]
     found = [polished(polished(point, slice(n, None)), slice(None)) for point in found]
     yield from sorted((point for point in found if room(point) > MARGIN), key=room, reverse=True)[:_CANDIDATES]
 
