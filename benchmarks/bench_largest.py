@@ -10,6 +10,7 @@ from harness import fresh, row, timed
 from set_peers import invariant_polytope, reachability
 
 import feasym as fs
+from feasym.solvers.core.grid import Grid
 from feasym.solvers.core.model import lowered
 from feasym.solvers.viability.polytope_set import PolytopeSet
 
@@ -30,7 +31,7 @@ def windy_dubins():
 
 def windy_pendulum():
     rates, keys = {"angle": "rate", "rate": "sin(angle) + u + w"}, {"step": 0.1, "disturbances": {"w": (-0.2, 0.2)}}
-    plant = fs.Plant({"angle": (-1, 1), "rate": (-2, 2)}, {"u": (-0.7, 0.7)}, rates, **keys)
+    plant = fs.Plant({"angle": (-1.2, 1.2), "rate": (-2, 2)}, {"u": (-0.7, 0.7)}, rates, **keys)
     return fs.Problem(plant, 0, ["-1 <= angle <= 1"])
 
 
@@ -45,26 +46,30 @@ GRIDS = {
 }
 
 
+def tally(name, count, inside):
+    """The nodes inside; or, against the true set, the share that is found and the nodes that are wrongly safe."""
+    make, _, truth = GRIDS[name]
+    if truth is None:
+        return f"{inside.sum():,} nodes"
+    margin = truth(Grid.over(make().plant, count).states(np.arange(inside.size)).T).reshape(inside.shape)
+    return f"{inside[margin <= 0].mean():.2%} with {inside[margin > 0.01].sum()} wrongly safe"
+
+
 def ours_on_grid(name, count):
     problem = GRIDS[name][0]()
     fs.largest_efr(problem, grid=11)  # compiles
     seconds, region = timed(lambda: fs.largest_efr(problem, grid=count))
-    return seconds, region.efr, GRIDS[name][2] and GRIDS[name][2](region.states)
+    return seconds, tally(name, count, region.efr)
 
 
 def theirs_on_grid(name, count):
-    return reachability(GRIDS[name][0](), count, GRIDS[name][1])[1:]
+    _, seconds, safe = reachability(GRIDS[name][0](), count, GRIDS[name][1])
+    return seconds, tally(name, count, safe)
 
 
 def beside_reachability(name, count):
-    (ours, inside, margin), _ = fresh(ours_on_grid, name, count)
-    (theirs, safe), _ = fresh(theirs_on_grid, name, count)
-    note = f"{inside.sum():,} and {safe.sum():,} nodes inside"
-    if margin is not None:
-        found, wrong = ([kept[part].sum() for kept in (inside, safe)] for part in (margin <= 0, margin > 0.01))
-        shares = " and ".join(f"{each / (margin <= 0).sum():.2%}" for each in found)
-        note = f"{shares} of the true set; {wrong[0]} and {wrong[1]} nodes wrongly safe"
-    row(f"largest EFR, {name}, {count}{'²³'[inside.ndim - 2]}", ours, "hj-reachability", theirs, note)
+    ((ours, found), _), ((theirs, their_found), _) = (fresh(job, name, count) for job in (ours_on_grid, theirs_on_grid))
+    row(f"largest EFR, {name}, {count} a side", ours, "hj-reachability", theirs, f"{found}, against {their_found}")
 
 
 def linear_problem(A, B):

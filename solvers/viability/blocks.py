@@ -12,7 +12,7 @@ from feasym.solvers.viability.kernels import NEAREST, Game, Scratch, safest_inpu
 from feasym.solvers.viability.patches import HIGH, LOW, Patch, gather
 
 LONGEST_HOLD = 64
-NEAR = 0.05  # of the floor: the most optimistic margin on the way back to the core
+NEAR = 0.05  # of the floor: the highest proposed margin on the way back to the core
 
 
 class Blocks(NamedTuple):

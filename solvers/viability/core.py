@@ -38,9 +38,7 @@ class Core:
     held: Floats
 
 
-def verified_core(
-    game: Game, step: Step, proposed: GridFunction, optimistic: GridFunction, needless: Callable[[Floats], bool]
-) -> Core:
+def verified_core(game: Game, step: Step, proposed: GridFunction, needless: Callable[[Floats], bool]) -> Core:
     """The proposed table is only raised, so the core lies within its set. It is emptied once it is `needless`."""
     floor, least_rise = game.floor, _FIRST_RISE * game.floor
     table = replace(proposed, values=np.minimum(proposed.values, np.float32(floor)))
@@ -52,7 +50,7 @@ def verified_core(
     while not needless(V):
         good, bad = [passed], []
         while len(doubted.sides):
-            _verify(game, step, table, optimistic, doubted)
+            _verify(game, step, table, proposed, doubted)
             good.append(doubted.pick(doubted.levels == np.inf))
             bad.append(doubted.pick(np.isfinite(doubted.levels)))
             doubted = doubted.pick(doubted.levels == -np.inf).halved(cells)
@@ -70,9 +68,9 @@ def verified_core(
     return _with_inputs(table, passed.pick(slice(0)))
 
 
-def _verify(game: Game, step: Step, table: GridFunction, optimistic: GridFunction, blocks: Blocks) -> None:
+def _verify(game: Game, step: Step, table: GridFunction, proposed: GridFunction, blocks: Blocks) -> None:
     n, size = len(table.axes), max(_BLOCKS_A_TASK, len(blocks.sides) // (8 * usable_cores()))
-    tables: Any = table.mesh, table.values.reshape(-1), optimistic.values.reshape(-1)
+    tables: Any = table.mesh, table.values.reshape(-1), proposed.values.reshape(-1)
     parts = _DISTURBED_PARTS if len(game.disturbances) > 1 else _PARTS
 
     def task(start: int) -> None:

@@ -66,9 +66,7 @@ class GridSet(SafeSet):
     @cached_property
     def core(self) -> Core:
         step = bounded_step(lowered(self.problem), self.step)
-        return self.verified or verified_core(
-            self.game, step, self.pessimistic, self.optimistic, lambda V: bool(self._regulator(V))
-        )
+        return self.verified or verified_core(self.game, step, self.pessimistic, lambda V: bool(self._regulator(V)))
 
     @cached_property
     def game(self) -> Game:
@@ -90,6 +88,8 @@ class GridSet(SafeSet):
             core.keys,
             core.inputs,
             core.held,
+            self.pessimistic.values.reshape(-1),
+            self.optimistic.mesh,
             self.optimistic.values.reshape(-1),
             self.run_steps,
             _highest_limit(model),
@@ -142,7 +142,7 @@ class GridSet(SafeSet):
 
     def _is_small(self, core: Floats) -> bool:
         """As it is on a coarse grid, or where runs must end on a limit. They then steer for an LQR's set, or stop."""
-        return bool((core <= 0).sum() <= _MOST_OF_THE_SET * (self.optimistic.values <= 0).sum())
+        return bool((core <= 0).sum() <= _MOST_OF_THE_SET * (self.pessimistic.values <= 0).sum())
 
     def _regulator(self, core: Floats) -> int:
         return regulating(lowered(self.problem), self.step) if self._is_small(core) else 0

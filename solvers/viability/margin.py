@@ -30,6 +30,7 @@ _HIGHEST_FLOOR = 1e20  # the tables are of single precision
 _PROBES_AT_ONCE = 128
 _ENOUGH = 0.95  # of the optimistic set
 _HALVINGS = 2
+_LONG = 60  # nodes
 _MOST_REFINED = 200_000  # nodes in the window
 
 
@@ -68,8 +69,25 @@ def _verified(model: Model, counts: Ints, widening: int) -> GridSet:
     Sweeper(game_of(model, step, tried, floor, 4 * gaps), table, -floor, 100 * floor).converge()
     crossing = counts.max() / max(float(np.median(cells_moved(held, held.next_state - held.x, cell))), 1e-9)
     max_steps = int(np.clip(10 * crossing, _FEWEST_STEPS, 100 * _FEWEST_STEPS))
-    found = GridSet(model.problem, table, table, floor / 200, floor, tried, 4 * gaps, max_steps, step)
+    found = GridSet(model.problem, _thinned(table), table, floor / 200, floor, tried, 4 * gaps, max_steps, step)
+    if found.pessimistic is not table and _share(found, window_samples(model)) < _ENOUGH:
+        found = replace(found, pessimistic=table)
     return replace(found, verified=found.core)
+
+
+def _thinned(table: GridFunction) -> GridFunction:
+    """Every other node of the long axes of a large table, on which a core is far cheaper."""
+    kept = [np.arange(len(axis)) for axis in table.axes]
+    kept = [np.union1d(own[::2], own[-1:]) if len(own) > _LONG else own for own in kept]
+    if table.values.size <= _MOST_REFINED or max(table.values.shape) <= _LONG or len(kept) < 3:
+        return table
+    axes = tuple(axis[own] for axis, own in zip(table.axes, kept, strict=True))
+    return GridFunction(axes, table.periods, table.values[np.ix_(*kept)])
+
+
+def _share(found: GridSet, states: Floats) -> float:
+    """The part of the optimistic set that is core."""
+    return float((found.table(states, None) <= 0).sum() / max((found.optimistic(states) <= 0).sum(), 1))
 
 
 def _cramped(found: GridSet, states: Floats) -> bool:

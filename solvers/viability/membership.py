@@ -26,7 +26,7 @@ _PARTS = 32
 
 
 class Tables(NamedTuple):
-    """The fields of a `Core`, the optimistic table, and how long a run may be. The tables are flat.
+    """The fields of a `Core` and its `proposed` table, the optimistic one on its `fine` mesh, and how long a run may be. The tables are flat.
 
     limits: maps a state to its highest scaled constraint.
     stopping: a game whose safest input by the one-node table `level` comes to rest, if the plant `stops`.
@@ -38,6 +38,8 @@ class Tables(NamedTuple):
     keys: Ints
     inputs: Floats
     held: Floats
+    proposed: Any
+    fine: Mesh
     optimistic: Any
     steps: int
     limits: int
@@ -99,6 +101,7 @@ def _run(
     They are 0 if it does neither, and -1 if it breaks a constraint. `u` is its first input.
     """
     n, m, s = len(x), len(u), work.s
+    hopeless = 0.99 * game.floor if beyond == NEAREST and not (t.regulated or t.stops) else NOT_FINITE  # the core's top
     for i in range(n):
         s.given[i] = x[i]
     for step in range(1, t.steps + 1):
@@ -114,7 +117,7 @@ def _run(
                 score = score_of(game, mesh, V, s, beyond)
                 for i in range(n + game.rows):
                     s.best_after[i] = s.after[i]
-        if score > deep and safest_input(game, mesh, V, s, beyond, rounds)[0] >= NOT_FINITE:
+        if score > deep and safest_input(game, mesh, V, s, beyond, rounds)[0] >= hopeless:
             break
         for j in range(len(u) if step == 1 else 0):
             u[j] = s.best[j]
@@ -152,13 +155,13 @@ def assess(game: Game, t: Tables, work: Work, job: int, x: Floats, u: Floats) ->
     if h <= TOLERANCE and margin < np.inf:
         if undisturbed or job == RUNS:
             if t.regulated:
-                steps = _run(game, t.mesh, t.optimistic, NEAREST, game.rounds, t.deep, t, work, x, u)
+                steps = _run(game, t.fine, t.optimistic, NEAREST, game.rounds, t.deep, t, work, x, u)
             elif t.stops:
                 steps = _run(t.stopping, t.point, t.level, NEAREST, t.stopping.rounds, -np.inf, t, work, x, u)
             else:
                 steps = _run(game, t.mesh, t.core, NEAREST, game.rounds, -np.inf, t, work, x, u)
             if steps <= 0:
-                steps = _run(game, t.mesh, t.optimistic, -game.floor, np.int64(_FINE_ROUNDS), -np.inf, t, work, x, u)
+                steps = _run(game, t.fine, t.optimistic, -game.floor, np.int64(_FINE_ROUNDS), -np.inf, t, work, x, u)
             fate = INSIDE if steps > 0 else BROKE if steps < 0 else UNDECIDED
             if steps > 0 or job == RUNS:
                 return 1.0 * steps if job == RUNS else 0.0, fate
@@ -173,18 +176,18 @@ def assess(game: Game, t: Tables, work: Work, job: int, x: Floats, u: Floats) ->
                 if bounds.parts[worst, LEVEL, 0] > 0:
                     return 0.0, INSIDE
         near = 2 * NEAR * game.floor
-        for k in range(len(t.held) if table_at(t.mesh, t.optimistic, s, x) <= near else 0):
+        for k in range(len(t.held) if table_at(t.mesh, t.proposed, s, x) <= near else 0):
             for j in range(len(u)):
                 u[j] = t.held[k, j]
             give(bounds.ends, x, u)
-            if holds_out(t.step, t.mesh, t.core, t.optimistic, bounds, aim, near, np.int64(LONGEST_HOLD)):
+            if holds_out(t.step, t.mesh, t.core, t.proposed, bounds, aim, near, np.int64(LONGEST_HOLD)):
                 return 0.0, INSIDE
     else:
         margin, fate = max(h, margin) if h > 0 else np.inf, BROKE if h > 0 else UNDECIDED
     if job == INPUTS:
         for i in range(len(x)):
             s.given[i] = x[i]
-        safest_input(game, t.mesh, t.optimistic, s, -game.floor, np.int64(_FINE_ROUNDS))
+        safest_input(game, t.fine, t.optimistic, s, -game.floor, np.int64(_FINE_ROUNDS))
         for j in range(len(u)):
             u[j] = s.best[j]
     return margin, fate

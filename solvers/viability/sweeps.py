@@ -44,11 +44,11 @@ class Sweeper:
 
     def converge(self) -> None:
         mesh, scratch = self.table.mesh, kernels.Scratch.of(self.game)
-        n = len(mesh.counts)
+        n, lines = len(mesh.counts), len(self.V) // int(mesh.counts[-1])
         for count in range(_MOST_SWEEPS):
             backwards = (count // 2 % 2 ** (n - 1)) ^ (count % 2 * (2**n - 1))
             arrays = self.game, mesh, self.V, scratch, self.ledger, np.zeros(n, np.int64)
             raised = kernels.sweep(*arrays, backwards, self.clock + 1, *self.settings)
-            self.clock += len(self.V) // int(mesh.counts[-1]) + 1
+            self.clock += lines + 1
             if not raised:
                 break
