@@ -22,6 +22,7 @@ try:
 except ImportError, AttributeError:
     internals = None
 
+whole = cast(Callable[[int], int], np.int64)  # given a literal, Numba would compile the callee once more
 _TWO, _THREE = (ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * count) for count in (2, 3))
 
 

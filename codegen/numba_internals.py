@@ -20,7 +20,7 @@ NO_ALLOCATION = {name: value for name, value in [("_nrt", False)] if hasattr(cpu
 
 
 class _LinkedOnly(codegen.JITCodeLibrary):  # type: ignore[misc]
-    """Numba optimises each function again, with all that it calls, and makes machine code of it. A part needs neither."""
+    """Numba optimises each function with all that it calls, and makes machine code of it. A part needs neither."""
 
     @property
     def codegen(self) -> Any:

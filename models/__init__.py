@@ -3,13 +3,10 @@
 from contextlib import suppress
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from feasym.symbolic.errors import ModelError, shorten, suggestion
-
-if TYPE_CHECKING:
-    from feasym.symbolic.expressions import Expression
-    from feasym.symbolic.problem import Problem
+lazy from feasym.symbolic.expressions import Expression
+lazy from feasym.symbolic.problem import Problem
 
 
 def built_in() -> dict[str, Path]:

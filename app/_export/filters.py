@@ -7,8 +7,10 @@ import numpy as np
 
 from feasym._export.library import Cases, Entry, Library, fixed_values, sample_states
 from feasym._export.printers import named
+from feasym._export.sets import cost_of, exportable
 from feasym.codegen.transpile import Invocation, Parameter
 from feasym.solvers.core.model import lowered
+from feasym.solvers.viability.filter import grid
 from feasym.solvers.viability.filter.api import SafetyFilter
 from feasym.solvers.viability.filter.barrier import Barrier
 from feasym.solvers.viability.filter.kernels import apply
@@ -23,13 +25,12 @@ def safety(subject: SafetyFilter) -> Library:
     if isinstance(subject.safe_set, PlanSet):
         raise ModelError("a predictive filter is not exported; give safety_filter a largest EFR or a barrier.")
     if not isinstance(subject.safe_set, PolytopeSet | Barrier):
-        from feasym._export import grid
+        found = exportable(subject.safe_set)
+        return _library(subject, grid.apply, grid.GridFilter(found, subject.margin), 400, cost_of(found))
+    return _library(subject, apply, RowFilter(subject.safe_set, subject.margin), 1000)
 
-        return grid.safety(subject)
-    return filter_library(subject, apply, RowFilter(subject.safe_set, subject.margin), 1000)
 
-
-def filter_library(subject: SafetyFilter, kernel: Callable[..., int], corrector: Any, cases: int) -> Library:
+def _library(subject: SafetyFilter, kernel: Callable[..., int], corrector: Any, cases: int, more: str = "") -> Library:
     """For `kernel(*corrector.arguments(), x, wanted, u)`, which the corrector runs in Python."""
     model = lowered(subject.safe_set.problem)
     plant, ends = model.plant, model.searched_bounds
@@ -54,5 +55,5 @@ def filter_library(subject: SafetyFilter, kernel: Callable[..., int], corrector:
         Invocation(kernel, (*corrector.arguments(), *parameters)),
         right,
     )
-    about = f"A safety filter with the margin {subject.margin:.3g}. {fixed_values(subject.problem)}"
+    about = f"A safety filter with the margin {subject.margin:.3g}. {fixed_values(subject.problem)} {more}"
     return Library(subject.problem, "filter", about, "", (entry,))

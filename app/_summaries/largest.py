@@ -14,6 +14,8 @@ from feasym.solvers.viability.predictive.result import PlannedEFR
 from feasym.solvers.viability.result import LargestEFR
 
 _MOST_FACETS = 20
+_ON_RUNS = "The labels rest on a grid and on runs of the safest input; they are not proven."
+_ON_BOUNDS = "A node is inside where it is led into a set that interval bounds verify. Lost labels are not proven."
 
 
 def summarise(region: LargestEFR) -> tuple[list[str], dict[str, Any]]:
@@ -31,7 +33,7 @@ def summarise(region: LargestEFR) -> tuple[list[str], dict[str, Any]]:
         basis = "A node is inside where a plan reaches a verified invariant set, and lost where intervals prove that."
         return [*lines, basis], facts
     if (polytope := region.polytope) is None:
-        return [*lines, "The labels rest on a grid and on runs of the safest input; they are not proven."], facts
+        return [*lines, _ON_RUNS if region.setup.goal else _ON_BOUNDS], facts
     shape = {"A": polytope.A, "b": polytope.b, "exact": polytope.exact, "empty": polytope.empty}
     if len(problem.plant.states) <= 6:
         shape |= {"volume": polytope.volume, "vertices": polytope.vertices, "rays": polytope.rays}

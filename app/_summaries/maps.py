@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from feasym._storage.kinds import is_a
 from feasym._summaries.columns import table
 from feasym.solvers.core.arrays import Floats, Mask, describe
 from feasym.solvers.feasibility.labelling import Label
@@ -103,6 +104,7 @@ def summarise(regions: Sequence[FeasibilityMap], asked: Sequence[Floats]) -> tup
     ]
     for region, facts in zip(regions, maps, strict=True):
         evidence = "are observed" if region.by_trend else "rest on sets that were checked at samples"
+        evidence = "are covered by no certificate, and so observed" if is_a(region, "CertifiedMap") else evidence
         counted = {
             "observed": f"endless labels {evidence}, not proven.",
             "lasting": f"lasting runs kept the constraints for {budget(region)}, with nothing to show that they always "

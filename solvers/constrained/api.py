@@ -200,7 +200,7 @@ def _train(
         if not np.isfinite(runs.parts).all():
             raise SolverError("A training run is not finite; narrow the window, or give a better `start`.")
         weights = found
-        records.append((runs.cost, max(runs.peaks.max(), 0.0), (runs.peaks <= TOLERANCE).mean()))
+        records.append((runs.cost, max(runs.peaks.max(), 0.0), float((runs.peaks <= TOLERANCE).mean())))
         advance(1)
     return _Trained(replace(blank, formula=actor.formula(weights)), records)
 

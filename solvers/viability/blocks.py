@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from feasym.codegen.jit import kernel, lean
+from feasym.codegen.jit import kernel, lean, whole
 from feasym.solvers.core.arrays import Floats, Ints, Mask
 from feasym.solvers.core.interpolation import Mesh
 from feasym.solvers.viability.bounds import GIVEN, LEVEL, REACH, ROUND_OFF, BoundWork, Step, holds_out, lowest_failure
@@ -31,14 +31,16 @@ class Blocks(NamedTuple):
     @classmethod
     def of(cls, corners: Ints, sides: Ints, m: int) -> Blocks:
         count, n = corners.shape
-        return cls(corners, sides, np.zeros((count, m)), np.zeros(count, bool), np.zeros((count, 2, n)), 0.0 * sides)
+        return cls(
+            corners, sides, np.zeros((count, m)), np.zeros(count, bool), np.zeros((count, 2, n)), np.zeros(count)
+        )
 
     @classmethod
     def joined(cls, parts: list[Blocks]) -> Blocks:
         return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
     def pick(self, chosen: Mask | slice) -> Blocks:
-        return Blocks(*(part[chosen] for part in self))
+        return Blocks._make(part[chosen] for part in self)
 
     def halved(self, cells: Ints) -> Blocks:
         corners, sides = self.corners, self.sides // 2
@@ -97,7 +99,7 @@ def verify(game: Game, step: Step, mesh: Mesh, V: Any, guide: Any, s: Scratch, w
             if cell and level < np.inf:
                 for j in range(m):
                     ends[GIVEN, n + j] = game.inputs[row, j]
-                held = holds_out(step, mesh, V, guide, work, aim, NEAR * game.floor, np.int64(LONGEST_HOLD))
+                held = holds_out(step, mesh, V, guide, work, aim, NEAR * game.floor, whole(LONGEST_HOLD))
             if held or level > blocks.levels[b]:
                 blocks.levels[b], blocks.held[b] = np.inf if held else level, held
                 for j in range(m):

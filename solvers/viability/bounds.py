@@ -12,7 +12,7 @@ import numpy as np
 
 from feasym.codegen.intervals.arithmetic import INPUT
 from feasym.codegen.intervals.interpreter import KEEP_JUMPS, bound_rows
-from feasym.codegen.jit import part
+from feasym.codegen.jit import part, whole
 from feasym.solvers.core.arrays import Floats, Ints, Mask
 from feasym.solvers.core.interpolation import Mesh
 from feasym.solvers.viability.patches import HIGH, LOW, Patch, gather, plane_above, restrict
@@ -69,7 +69,7 @@ def _enclose(step: Step, mesh: Mesh, work: BoundWork, box: Floats) -> None:
     bound_rows(step.rows, step.numbers, ends[LOW], ends[HIGH], tape, work.smooth, varying)
     for i in range(len(forms)):
         forms[i, _LEAST], forms[i, _MOST] = tape[step.results[i], 0, 0], tape[step.results[i], 0, 1]
-    bound_rows(step.rows, step.numbers, ends[MIDDLE], ends[MIDDLE], tape, work.smooth, np.int64(KEEP_JUMPS))
+    bound_rows(step.rows, step.numbers, ends[MIDDLE], ends[MIDDLE], tape, work.smooth, whole(KEEP_JUMPS))
     for i in range(len(forms)):
         row, reach = step.results[i], 0.0
         middle = (tape[row, 0, 0] + tape[row, 0, 1]) / 2
@@ -185,7 +185,7 @@ def lowest_failure(step: Step, mesh: Mesh, V: Any, work: BoundWork, aim: float, 
                 ends[end, j] = ends[GIVEN, j - q]
             else:
                 parts[0, end, j] = step.ranges[j, end] if j < q else ends[GIVEN + end, j - q]
-    worst, count = np.int64(0), 1
+    worst, count = whole(0), 1
     while True:
         for half in range(min(count, 2)):
             box, lowest = parts[count - 1 if half else worst], -np.inf
@@ -196,7 +196,7 @@ def lowest_failure(step: Step, mesh: Mesh, V: Any, work: BoundWork, aim: float, 
                 lowest = restrict(mesh, patch, total)[0]
                 for corner in range(total):
                     work.corners[0, corner] = patch.values[corner]
-            box[LEVEL, 0], failing = np.inf, np.int64(0)
+            box[LEVEL, 0], failing = np.inf, whole(0)
             if lowest > -aim:
                 continue
             _enclose(step, mesh, work, box)
@@ -245,7 +245,7 @@ def _plain_step(step: Step, mesh: Mesh, work: BoundWork) -> bool:
     for piece in range(1 if seam < 0 else 2):
         if piece:
             ends[LOW, q + seam], ends[HIGH, q + seam] = mesh.nodes[seam, 0], ends[MIDDLE, 0]
-        bound_rows(step.rows, step.numbers, ends[LOW], ends[HIGH], work.tape, work.smooth, np.int64(0))
+        bound_rows(step.rows, step.numbers, ends[LOW], ends[HIGH], work.tape, work.smooth, whole(0))
         for i in range(len(step.results)):
             low, high = work.tape[step.results[i], 0, 0], work.tape[step.results[i], 0, 1]
             if not (high <= 0 if i >= n else high - low < np.inf):

@@ -20,7 +20,7 @@ from feasym.solvers.viability.patches import Patch
 from feasym.solvers.viability.sweeps import Sweeper, spread
 
 # These set the work and the size of the core, and never its soundness.
-_PARTS, _DISTURBED_PARTS = 4, 32
+_PARTS, _FEW_PARTS, _LARGE = 32, 4, 100_000  # few serve a large table with no disturbance, since runs add the rest
 _FIRST_RISE, _RISE_GROWTH = 0.005, 1.02  # of the floor, over what a cell lacks; it grows, so that the rounds end
 _BLOCKS_A_TASK = 256
 
@@ -38,7 +38,7 @@ class Core:
     held: Floats
 
 
-def verified_core(game: Game, step: Step, proposed: GridFunction, needless: Callable[[Floats], bool]) -> Core:
+def verified_core(game: Game, step: Step, proposed: GridFunction, needless: Callable[[Any], bool]) -> Core:
     """The proposed table is only raised, so the core lies within its set. It is emptied once it is `needless`."""
     floor, least_rise = game.floor, _FIRST_RISE * game.floor
     table = replace(proposed, values=np.minimum(proposed.values, np.float32(floor)))
@@ -71,7 +71,7 @@ def verified_core(game: Game, step: Step, proposed: GridFunction, needless: Call
 def _verify(game: Game, step: Step, table: GridFunction, proposed: GridFunction, blocks: Blocks) -> None:
     n, size = len(table.axes), max(_BLOCKS_A_TASK, len(blocks.sides) // (8 * usable_cores()))
     tables: Any = table.mesh, table.values.reshape(-1), proposed.values.reshape(-1)
-    parts = _DISTURBED_PARTS if len(game.disturbances) > 1 else _PARTS
+    parts = _FEW_PARTS if len(game.disturbances) == 1 and table.values.size > _LARGE else _PARTS
 
     def task(start: int) -> None:
         work = BoundWork.of(step, n, len(game.bounds), len(step.ranges) + n, parts)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from feasym.codegen.jit import call, kernel
+from feasym.codegen.jit import call, kernel, whole
 from feasym.solvers.core.arrays import Floats, Ints, Mask
 from feasym.solvers.core.interpolation import Mesh, find_corners
 from feasym.solvers.viability.kernels import Game, Scratch, best_input
@@ -22,7 +22,7 @@ def back_up(game: Game, mesh: Mesh, V: Any, s: Scratch, beyond: float, rounds: i
     for index in range(len(nodes)):
         for axis in range(len(mesh.counts)):
             s.given[axis] = mesh.nodes[axis, nodes[index] // mesh.strides[axis] % mesh.counts[axis]]
-        found[index], _ = best_input(game, mesh, V, s, np.int64(len(V)), beyond, np.int64(0), -np.inf, rounds)
+        found[index], _ = best_input(game, mesh, V, s, whole(len(V)), beyond, whole(0), -np.inf, rounds)
 
 
 @kernel
@@ -57,7 +57,7 @@ def pursue(
             if target:
                 left = _soonest(mesh, V, s, min(left, len(V) - 1))
             table = V[max(left - 1, 0)]
-            score, _ = best_input(game, mesh, table, s, np.int64(-1), -np.inf, np.int64(0), -np.inf, rounds)
+            score, _ = best_input(game, mesh, table, s, whole(-1), -np.inf, whole(0), -np.inf, rounds)
             if step == 0:
                 for j in range(len(s.best)):
                     inputs[index, j] = s.best[j]

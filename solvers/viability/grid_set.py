@@ -19,7 +19,6 @@ from feasym.solvers.viability.game import (
     compiled,
     disturbance_samples,
     game_of,
-    window_samples,
 )
 from feasym.solvers.viability.kernels import Game
 from feasym.solvers.viability.membership import BROKE, INPUTS, INSIDE, MARGINS, RUNS, Tables, Work
@@ -77,11 +76,9 @@ class GridSet(SafeSet):
     @cached_property
     def tables(self) -> Tables:
         model, core = lowered(self.problem), self.core
-        regulator = self._regulator(core.table.values)
-        stops = not (regulator or model.plant.disturbances) and self._is_small(core.table.values)
-        stopper = (
-            self.game._replace(address=stopping(model, self.step), rows=1, rounds=_LAST_BIT) if stops else self.game
-        )
+        regulator, stopper = self._regulator(core.table.values), self.game
+        if (by_runs := self._is_small(core.table.values)) and not regulator:
+            stopper = stopper._replace(address=stopping(model, self.step), rows=1, rounds=_LAST_BIT)
         return Tables(
             core.table.mesh,
             core.table.values.reshape(-1),
@@ -94,7 +91,7 @@ class GridSet(SafeSet):
             self.run_steps,
             _highest_limit(model),
             bounded_step(model, self.step),
-            stops,
+            by_runs,
             stopper,
             Mesh.of(tuple(nodes[:1] for nodes in core.table.axes), 0 * core.table.periods),
             np.full(1, -1, np.float32),
@@ -109,10 +106,9 @@ class GridSet(SafeSet):
 
     @cached_property
     def usual_margin(self) -> float:
-        """About a third of a cell. It is 0 unless most of the set is core, since the rest has no depth."""
-        margins = self.margin(window_samples(lowered(self.problem)))
-        deep = len(self.game.disturbances) > 1 or (margins < 0).sum() > _MOST_OF_THE_SET * (margins <= 0).sum()
-        return max(-float(self.core.table.values.min()), 0.0) / 12 if deep else 0.0
+        """About a third of a cell; 0 where every safe run ends on a limit, so that no state is any deeper."""
+        depth = -float((self.optimistic if self.tables.by_runs else self.table).values.min())
+        return depth / 12 if depth > self.floor / 20 else 0.0
 
     def margin(self, states: Floats) -> Floats:
         return self._each(MARGINS, states)[1]
@@ -140,11 +136,12 @@ class GridSet(SafeSet):
         """The lowest optimistic margin at each state and a cell to every side."""
         return np.asarray(around(self.optimistic, states).min(0))
 
-    def _is_small(self, core: Floats) -> bool:
-        """As it is on a coarse grid, or where runs must end on a limit. They then steer for an LQR's set, or stop."""
-        return bool((core <= 0).sum() <= _MOST_OF_THE_SET * (self.pessimistic.values <= 0).sum())
+    def _is_small(self, core: Any) -> bool:
+        """As it is on a coarse grid, or where runs must end on a limit. With disturbances no run can make up for it."""
+        small = (core <= 0).sum() <= _MOST_OF_THE_SET * (self.pessimistic.values <= 0).sum()
+        return bool(small) and not self.problem.plant.disturbances
 
-    def _regulator(self, core: Floats) -> int:
+    def _regulator(self, core: Any) -> int:
         return regulating(lowered(self.problem), self.step) if self._is_small(core) else 0
 
     def _each(self, job: int, states: Floats) -> tuple[Floats, Floats, Ints]:

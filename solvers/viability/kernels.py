@@ -8,11 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from feasym.codegen.jit import call, lean, part
+from feasym.codegen.jit import call, lean, part, whole
 from feasym.solvers.core.arrays import Floats, Ints
 from feasym.solvers.core.interpolation import Mesh, find_corners
-
-Index = int | np.int64  # a literal would have Numba compile the function again
 
 NEAREST = -math.inf
 NOT_FINITE = 1e30
@@ -64,7 +62,7 @@ class Scratch(NamedTuple):
 
 
 @lean
-def worst_margin(game: Game, mesh: Mesh, V: Any, s: Scratch, node: Index, beyond: float) -> float:
+def worst_margin(game: Game, mesh: Mesh, V: Any, s: Scratch, node: int, beyond: float) -> float:
     """The margin that follows the state and the input in `given`.
 
     Off the grid it is `beyond`; with `NEAREST`, that of the nearest point on the grid.
@@ -107,9 +105,9 @@ def worst_margin(game: Game, mesh: Mesh, V: Any, s: Scratch, node: Index, beyond
 
 @lean
 def best_input(
-    game: Game, mesh: Mesh, V: Any, s: Scratch, node: Index, beyond: float, first: Index, enough: float, rounds: int
-) -> tuple[float, Index]:
-    """The least of `worst_margin` over the inputs, or the first that is low `enough`, and the row of `inputs` behind it.
+    game: Game, mesh: Mesh, V: Any, s: Scratch, node: int, beyond: float, first: int, enough: float, rounds: int
+) -> tuple[float, int]:
+    """The least `worst_margin` over the inputs, or the first that is low `enough`, and its row of `inputs`.
 
     The listed inputs are tried from row `first`; then `rounds` of steps to each side of the best, each half as long.
     The rounds end early on a bound, and go on for longer while some inputs break a constraint and some do not.
@@ -159,13 +157,13 @@ def best_input(
 @part
 def score_of(game: Game, mesh: Mesh, V: Any, s: Scratch, beyond: float) -> float:
     """`worst_margin` for the state and the input in `given`, which need not be a node."""
-    return worst_margin(game, mesh, V, s, np.int64(-1), beyond)
+    return worst_margin(game, mesh, V, s, whole(-1), beyond)
 
 
 @part
-def safest_input(game: Game, mesh: Mesh, V: Any, s: Scratch, beyond: float, rounds: Index) -> tuple[float, Index]:
+def safest_input(game: Game, mesh: Mesh, V: Any, s: Scratch, beyond: float, rounds: int) -> tuple[float, int]:
     """`best_input` for the state in `given`, which need not be a node."""
-    return best_input(game, mesh, V, s, np.int64(-1), beyond, np.int64(0), -np.inf, rounds)
+    return best_input(game, mesh, V, s, whole(-1), beyond, whole(0), -np.inf, rounds)
 
 
 class Ledger(NamedTuple):
@@ -216,7 +214,7 @@ def sweep(
                 continue
             s.given[n - 1] = mesh.nodes[n - 1, place[n - 1]]
             enough = V[node] + tolerance + 0.05 * max(V[node] - game.floor, 0.0)  # far outside, roughly will do
-            slack, first = ledger.slack[node], np.int64(ledger.choice[node])
+            slack, first = ledger.slack[node], whole(ledger.choice[node])
             least, row = best_input(game, mesh, V, s, node, beyond, first, enough - slack, game.rounds)
             ledger.seen[node], ledger.choice[node] = now, row
             for k in range(len(s.cells)):

@@ -20,7 +20,7 @@ from feasym.solvers.viability.game import (
     worst_limit,
 )
 from feasym.solvers.viability.grid_set import GridSet
-from feasym.solvers.viability.membership import BROKE, INSIDE
+from feasym.solvers.viability.membership import BROKE, INSIDE, UNDECIDED
 from feasym.solvers.viability.sweeps import Sweeper
 
 _CELLS_TO_FLOOR = 4
@@ -28,10 +28,11 @@ _FEWEST_STEPS = 1000  # in a run's budget, which is otherwise ten crossings of t
 _LEAK = 1 / 8  # times floor²: interpolation errs by a cell squared, also where no sampled run shows it
 _HIGHEST_FLOOR = 1e20  # the tables are of single precision
 _PROBES_AT_ONCE = 128
-_ENOUGH = 0.95  # of the optimistic set
+_ENOUGH = 0.97  # of the optimistic set
+_CRAMPED = 0.002  # of the window
 _HALVINGS = 2
 _LONG = 60  # nodes
-_MOST_REFINED = 200_000  # nodes in the window
+_FEW, _MOST_REFINED = 10_000, 200_000  # nodes in the window
 
 
 def solve_margin(model: Model, counts: Ints) -> GridSet:
@@ -39,18 +40,14 @@ def solve_margin(model: Model, counts: Ints) -> GridSet:
     found, states = _verified(model, counts, 1), window_samples(model)
     widening = 2 if fits(model, counts, 2) and _cramped(found, states) else 1
     found = _verified(model, counts, 2) if widening == 2 else found
-    inside = (found.table(states, None) <= 0).sum()
     for _ in range(_HALVINGS if model.plant.disturbances else 0):
-        counts, possible = (
-            2 * counts - [not state.periodic for state in model.plant.states],
-            found.optimistic(states) <= 0,
-        )
-        if inside >= _ENOUGH * possible.sum() or counts[relevant_states(model)].prod(dtype=float) > _MOST_REFINED:
+        counts, share = 2 * counts - [not state.periodic for state in model.plant.states], _share(found, states)
+        if counts[relevant_states(model)].prod(dtype=float) > (_MOST_REFINED if share < _ENOUGH else _FEW):
             break
         finer = _verified(model, counts, widening)
-        gain = (finer.table(states, None) <= 0).sum() - inside
-        found, inside = (finer, inside + gain) if gain >= 0 else (found, inside)
-        if inside and gain < (possible.sum() - inside) / 4:
+        before, after = ((each.table(states, None) <= 0).sum() for each in (found, finer))
+        found = finer if after >= before else found
+        if after and after - before < ((found.optimistic(states) <= 0).sum() - after) / 4:
             break
     return _with_lost_level(_with_run_steps(found, model), model)
 
@@ -87,7 +84,7 @@ def _thinned(table: GridFunction) -> GridFunction:
 
 def _share(found: GridSet, states: Floats) -> float:
     """The part of the optimistic set that is core."""
-    return float((found.table(states, None) <= 0).sum() / max((found.optimistic(states) <= 0).sum(), 1))
+    return float((found.table(states, None) <= 0).sum() / max(int((found.optimistic(states) <= 0).sum()), 1))
 
 
 def _cramped(found: GridSet, states: Floats) -> bool:
@@ -95,8 +92,9 @@ def _cramped(found: GridSet, states: Floats) -> bool:
     edges = (found.optimistic.values.take([0, -1], axis) for axis in np.flatnonzero(found.optimistic.periods == 0))
     if not any(edge.size < 2 * found.optimistic.values.size and edge.min() < 0 for edge in edges):
         return False
+    missed = states[:, (found.optimistic(states) < -found.floor / 2) & (found.table(states, None) > 0)]
     return bool(
-        (found.margin(states[:, found.optimistic(states) < -found.floor / 2]) > 0).sum() > 0.002 * states.shape[1]
+        missed.size and (found.margin(missed[:, :64]) > 0).mean() * missed.shape[1] > _CRAMPED * states.shape[1]
     )
 
 
@@ -105,8 +103,11 @@ def _with_run_steps(found: GridSet, model: Model) -> GridSet:
     states, longest = window_samples(model), 0
     if not model.plant.disturbances:
         outside = (found.table(states, None) > 0) & (worst_limit(model, states) <= 0)
-        steps, fates = found.runs(states[:, outside & (found.least_nearby(states) <= found.floor / 2)][:, :512])
-        longest = int(steps[fates == INSIDE].max(initial=0))
+        for probes in np.split(states[:, outside & (found.least_nearby(states) <= found.floor / 2)], [32, 512], 1)[:2]:
+            steps, fates = found.runs(probes)
+            longest = max(longest, int(steps[fates == INSIDE].max(initial=0)))
+            if (fates == UNDECIDED).sum() > 3 * (fates == INSIDE).sum() + 16:  # such runs are long, and show nothing
+                break
     return replace(found, run_steps=max(2 * longest, 32))
 
 

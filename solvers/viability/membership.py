@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from feasym.codegen.jit import call, kernel, part
+from feasym.codegen.jit import call, kernel, part, whole
 from feasym.solvers.core.arrays import Floats, Ints
 from feasym.solvers.core.interpolation import Mesh, find_corners
 from feasym.solvers.core.state_kernels import wrap
 from feasym.solvers.core.tolerance import TOLERANCE
 from feasym.solvers.viability.blocks import LONGEST_HOLD, NEAR, z_order
 from feasym.solvers.viability.bounds import GIVEN, LEVEL, ROUND_OFF, BoundWork, Step, holds_out, lowest_failure
-from feasym.solvers.viability.kernels import NEAREST, NOT_FINITE, Game, Index, Scratch, safest_input, score_of
+from feasym.solvers.viability.kernels import NEAREST, NOT_FINITE, Game, Scratch, safest_input, score_of
 
 BROKE, UNDECIDED, INSIDE = range(3)
 MARGINS, INPUTS, RUNS = range(3)
@@ -26,10 +26,12 @@ _PARTS = 32
 
 
 class Tables(NamedTuple):
-    """The fields of a `Core` and its `proposed` table, the optimistic one on its `fine` mesh, and how long a run may be. The tables are flat.
+    """The fields of a `Core` and its `proposed` table, the optimistic one on its `fine` mesh, all flat.
 
+    steps: the most that a run may take.
     limits: maps a state to its highest scaled constraint.
-    stopping: a game whose safest input by the one-node table `level` comes to rest, if the plant `stops`.
+    by_runs: whether the core is so small that runs steer for the regulator's set or, with none, stop.
+    stopping: a game whose safest input by the one-node table `level` comes to rest.
     regulator: the address of `regulating`. A run takes its input wherever that leads to a margin under `deep`.
     """
 
@@ -44,7 +46,7 @@ class Tables(NamedTuple):
     steps: int
     limits: int
     step: Step
-    stops: bool
+    by_runs: bool
     stopping: Game
     point: Mesh
     level: Any
@@ -89,7 +91,7 @@ def _run(
     mesh: Mesh,
     V: Any,
     beyond: float,
-    rounds: Index,
+    rounds: int,
     deep: float,
     t: Tables,
     work: Work,
@@ -101,7 +103,7 @@ def _run(
     They are 0 if it does neither, and -1 if it breaks a constraint. `u` is its first input.
     """
     n, m, s = len(x), len(u), work.s
-    hopeless = 0.99 * game.floor if beyond == NEAREST and not (t.regulated or t.stops) else NOT_FINITE  # the core's top
+    hopeless = 0.99 * game.floor if beyond == NEAREST and not t.by_runs else NOT_FINITE  # the core's top
     for i in range(n):
         s.given[i] = x[i]
     for step in range(1, t.steps + 1):
@@ -135,7 +137,7 @@ def _run(
 
 @part
 def assess(game: Game, t: Tables, work: Work, job: int, x: Floats, u: Floats) -> tuple[float, int]:
-    """The margin of a state and its fate. The margin is 0 where it is inside and not in the core.
+    """The margin of a state and its fate. Beside a large core, the margin of a state that is inside is 0.
 
     For the job INPUTS, `u` is the input that keeps the state inside, or else goes least far out. RUNS gives the steps
     of a run in place of the margin. That meets the worst sampled disturbance, so with any it is only evidence.
@@ -156,15 +158,17 @@ def assess(game: Game, t: Tables, work: Work, job: int, x: Floats, u: Floats) ->
         if undisturbed or job == RUNS:
             if t.regulated:
                 steps = _run(game, t.fine, t.optimistic, NEAREST, game.rounds, t.deep, t, work, x, u)
-            elif t.stops:
+            elif t.by_runs:
                 steps = _run(t.stopping, t.point, t.level, NEAREST, t.stopping.rounds, -np.inf, t, work, x, u)
             else:
                 steps = _run(game, t.mesh, t.core, NEAREST, game.rounds, -np.inf, t, work, x, u)
             if steps <= 0:
-                steps = _run(game, t.fine, t.optimistic, -game.floor, np.int64(_FINE_ROUNDS), -np.inf, t, work, x, u)
+                steps = _run(game, t.fine, t.optimistic, -game.floor, whole(_FINE_ROUNDS), -np.inf, t, work, x, u)
             fate = INSIDE if steps > 0 else BROKE if steps < 0 else UNDECIDED
-            if steps > 0 or job == RUNS:
-                return 1.0 * steps if job == RUNS else 0.0, fate
+            if job == RUNS:
+                return 1.0 * steps, fate
+            if steps > 0:
+                return min(max(table_at(t.fine, t.optimistic, s, x), h), 0.0) if t.by_runs else 0.0, fate
         else:
             for i in range(len(x)):
                 s.given[i] = x[i]
@@ -180,14 +184,14 @@ def assess(game: Game, t: Tables, work: Work, job: int, x: Floats, u: Floats) ->
             for j in range(len(u)):
                 u[j] = t.held[k, j]
             give(bounds.ends, x, u)
-            if holds_out(t.step, t.mesh, t.core, t.proposed, bounds, aim, near, np.int64(LONGEST_HOLD)):
+            if holds_out(t.step, t.mesh, t.core, t.proposed, bounds, aim, near, whole(LONGEST_HOLD)):
                 return 0.0, INSIDE
     else:
         margin, fate = max(h, margin) if h > 0 else np.inf, BROKE if h > 0 else UNDECIDED
     if job == INPUTS:
         for i in range(len(x)):
             s.given[i] = x[i]
-        safest_input(game, t.fine, t.optimistic, s, -game.floor, np.int64(_FINE_ROUNDS))
+        safest_input(game, t.fine, t.optimistic, s, -game.floor, whole(_FINE_ROUNDS))
         for j in range(len(u)):
             u[j] = s.best[j]
     return margin, fate
@@ -203,4 +207,4 @@ def each(
 
 @part
 def contains(turns: Floats, game: Game, t: Tables, work: Work, state: Floats, u: Floats, x: Floats) -> bool:
-    return wrap(turns, x, state) and assess(game, t, work, np.int64(MARGINS), state, u)[1] == INSIDE
+    return wrap(turns, x, state) and assess(game, t, work, whole(MARGINS), state, u)[1] == INSIDE

@@ -32,7 +32,7 @@ def regulating(model: Model, step: float | None) -> int:
     Along a line of equilibria there is a set for each stretch. The first that holds the state gives the input.
     """
     held = sampled(model, step)
-    if model.plant.disturbances or (sets := terminal_sets(held)) is None or sets.first is None:
+    if (sets := terminal_sets(held)) is None or sets.first is None:
         return 0
     near = (sets.first, *map(sets.near, window_samples(model).T[: 2 * _CELLS]))
     laws = [_law(held, cell) for cell in {tuple(cell.key): cell for cell in near if cell is not None}.values()]

@@ -1,5 +1,7 @@
 """Raising a table to the margin that follows it, node by node."""
 
+from typing import Any
+
 import numpy as np
 
 from feasym.solvers.core.arrays import Floats
@@ -10,7 +12,7 @@ _MOST_SWEEPS = 600
 _RESOLUTION = 0.005  # of the floor: a smaller rise is ignored, or interpolation would leak losses into every cell
 
 
-def spread(values: Floats, table: GridFunction, share: float, sides: tuple[int, ...] = (-1, 1)) -> Floats:
+def spread(values: Any, table: GridFunction, share: float, sides: tuple[int, ...] = (-1, 1)) -> Any:
     """With each node at least that `share` of its neighbours, along one axis after another."""
     for axis, period in enumerate(table.periods):
         weaker, values = np.moveaxis(values if share == 1 else values * share, axis, 0), values.copy()

@@ -154,7 +154,7 @@ def test_a_largest_efr_and_its_filter(tmp_path, model):
     [({"x": "y/8 + u - x**3/100", "y": "1e-4"}, "-1 <= x <= 1"), ({"x": "y", "y": "-0.01 - cos(x)/1000"}, "x >= 0")],
 )
 def test_the_c_set_leaves_out_runs_that_fail_late(tmp_path, monkeypatch, dynamics, limit):
-    monkeypatch.setattr("feasym._export.grid.CASES", 40)  # each is a long run
+    monkeypatch.setattr("feasym._export.sets.CASES", 40)  # each is a long run
     plant = fs.Plant({"x": (-2, 2), "y": (0, 10)}, {"u": (-1, 1)}, dynamics, step=0.1, method="euler")
     problem = fs.Problem(plant, constraints=[limit])
     assert not built(fs.largest_efr(problem, grid=11), tmp_path, "contains")(states_of(problem, 30))[0].any()

@@ -26,6 +26,8 @@ ATTRIBUTES = {
     ("GridSet", "fenced"): "pessimistic",
     ("GridSet", "hopeful"): "optimistic",
     ("GridSet", "patience"): "max_steps",
+    ("GridSet", "core"): None,
+    ("GridSet", "core_level"): None,
     ("GoalGrid", "hopeful"): "optimistic",
     ("ConstrainedLaw", "arrival"): None,
     ("Setup", "true_problem"): "true",
@@ -198,3 +200,12 @@ def test_a_map_of_format_2_opens_whole():
         assert_holds(region, json.loads(str(arrays["meta"]))["result"], arrays)
     assert region.labels.tolist() == [3, 3, 3, 5, 0]
     assert (region.max_steps, region.by_trend) == (100, False)
+
+
+def test_a_verified_core_opens_whole():
+    """dx/dt = x³ + u + w, with |u| <= 1.2 and |w| <= 0.2, can be held in |x| <= 1."""
+    region = fs.load_result(STORED / "format2-largest-core.npz")
+    with np.load(STORED / "format2-largest-core.npz") as arrays:
+        assert_holds(region, json.loads(str(arrays["meta"]))["result"], arrays)
+    assert np.array_equal(region.contains(X[:, None]), abs(X) <= 1)
+    assert region.safest_input([0.9])[0] <= -(0.9**3) - 0.2

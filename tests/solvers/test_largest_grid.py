@@ -60,7 +60,7 @@ def test_the_dubins_car_on_nodes_between_them_and_on_a_slice():
     states = np.random.default_rng(0).uniform([-2, -2, -20], [2, 2, 20], (20_000, 3))
     clear = np.abs(oracle.dubins(states)) > 0.01
     assert np.array_equal(region.contains(states)[clear], oracle.dubins(states)[clear] < 0)
-    assert not region.contains([1e3, 0, 0])
+    assert region.contains([[1e3, 0, 0], [-1e3, 0, 0]]).all()  # it can drive on, or turn round
     assert region.polytope is None
     assert region.safest_input([[-1.9, 0.1, 0], [-1.9, -0.1, 0]]).tolist() == [[1], [-1]]
     sliced = fs.largest_efr(fs.load("dubins"), grid=41, at={"theta": region.axes[2][7]})

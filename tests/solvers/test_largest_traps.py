@@ -34,8 +34,8 @@ def test_a_run_in_continuous_time_does_not_step_across_a_thin_wall():
     region = fs.largest_efr(problem, grid=41)
     assert not region.contains(np.linspace(-1, 0.517, 200)[:, None]).any()
     assert region.contains([0.9])
-    with pytest.raises(fs.ModelError, match="step across"):
-        fs.largest_efr(problem, grid=41, target="x >= 0.9")
+    arriving = fs.largest_efr(problem, grid=41, target="x >= 0.9")
+    assert np.array_equal(arriving.efr, arriving.axes[0] > 0.518)
 
 
 @pytest.mark.parametrize(

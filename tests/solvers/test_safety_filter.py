@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 
 import feasym as fs
-from feasym.solvers.viability import kernels
 
 
 def disturbed(name, state, size):
@@ -67,14 +66,13 @@ def test_on_a_grid_an_input_safe_by_the_margin_passes_and_others_change_little()
     assert (np.abs(oracle.pendulum(after(inputs))[stepped_in]) < 0.1).all()
 
 
-def test_a_push_towards_the_saddle_costs_few_runs(monkeypatch):
-    problem, runs, run = fs.load("limited_pendulum"), [], kernels.run
-    safe = fs.safety_filter(problem, fs.largest_efr(problem, grid=81), "0.5")
-    monkeypatch.setattr(kernels, "run", lambda *given: (runs.append(len(given[-1])), run(*given)))
-    pushed = fs.simulate(problem, safe, [0, 0], 20)
+def test_a_push_towards_the_saddle_stays_in_the_core_and_so_costs_no_run():
+    problem = fs.load("limited_pendulum")
+    region = fs.largest_efr(problem, grid=81)
+    pushed = fs.simulate(problem, fs.safety_filter(problem, region, "0.5"), [0, 0], 20)
     assert pushed.violated_at == -1
     assert 0.48 < pushed.x[-1, 0] < np.pi / 6
-    assert sum(runs) < 3 * 200
+    assert (region.safe_set.table(pushed.x.T) <= 0).all()
 
 
 def test_outside_it_raises_or_applies_the_safest_input():
@@ -88,8 +86,9 @@ def test_outside_it_raises_or_applies_the_safest_input():
         fs.safety_filter(pendulum, fs.largest_efr(pendulum, grid=31)).apply([0.8, 0], 0)
 
 
-def test_the_map_of_a_filtered_controller_is_the_largest_efr():
-    problem = fs.load("braking")
+@pytest.mark.parametrize("name", ["braking", "limited_pendulum"])
+def test_the_map_of_a_filtered_controller_is_the_largest_efr(name):
+    problem = fs.load(name)
     region = fs.largest_efr(problem, grid=12)
     assert region.share(fs.feasibility_map(problem, fs.safety_filter(problem, region, "0"), grid=12)) == 1
 

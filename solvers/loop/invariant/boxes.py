@@ -67,7 +67,7 @@ class CellGrid:
         if not counts.prod(0).sum() <= 32 * _MOST_CELLS:
             return None
         counts = counts.astype(np.int64)
-        box = np.repeat(np.arange(low.shape[1]), counts.prod(0))
+        box = np.repeat(np.arange(low.shape[1]), counts.prod(0, dtype=np.int64))
         rest, found = np.arange(len(box)) - np.searchsorted(box, box), first[:, box]
         for axis, count in enumerate(counts[:, box]):
             rest, place = np.divmod(rest, count)

@@ -168,11 +168,13 @@ class _Filtering(Override):
         self.inner.preview(ahead)
 
     def keeps(self, states: Floats) -> Entered | None:
-        """A polytope is invariant, so the filter holds any controller that always gives an input."""
+        """A largest EFR is invariant, so the filter holds any controller that always gives an input."""
         safe_set, proven = self.safety.safe_set, self.inner.graph is not None
-        if not (isinstance(safe_set, PolytopeSet) and self.model.problem == self.safety.problem and self._never_fails):
+        if isinstance(safe_set, Barrier) or not (self.model.problem == self.safety.problem and self._never_fails):
             return None
-        return Entered(safe_set.inner.excess(states) <= 0, proven, lambda _: "the filter's invariant polytope")
+        if isinstance(safe_set, PolytopeSet):
+            return Entered(safe_set.inner.excess(states) <= 0, proven, lambda _: "the filter's invariant polytope")
+        return Entered(safe_set.holds(states), proven, lambda _: "the filter's verified set")
 
     @cached_property
     def _never_fails(self) -> bool:

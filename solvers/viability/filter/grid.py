@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from feasym.codegen.jit import kernel, part
+from feasym.codegen.jit import kernel, part, whole
 from feasym.solvers.core.arrays import Floats, Ints, Mask
 from feasym.solvers.core.model import lowered
 from feasym.solvers.viability.bounds import LEVEL, ROUND_OFF, lowest_failure
@@ -55,11 +55,11 @@ def _clear(game: Game, t: Tables, work: Work, f: Search, margin: float, u: Float
     """Whether the input keeps the constraints, and the next state inside by the margin."""
     ahead = _next_margin(game, t, work, f.x, u)
     if len(game.disturbances) == 1:
-        if margin > 0 or not 0 < ahead < np.inf:
+        if not -margin < ahead < np.inf or (margin > 0 and not t.by_runs):
             return ahead <= -margin
         for i in range(len(f.x)):
             f.after[i] = work.s.after[i]
-        return assess(game, t, work, np.int64(MARGINS), f.after, f.unused)[1] == INSIDE
+        return assess(game, t, work, whole(MARGINS), f.after, f.unused)[0] <= -margin
     if ahead > -margin:
         return False
     bounds = work.bounds
@@ -80,7 +80,7 @@ def _distance(ranges: Ranges, a: Floats, b: Floats) -> float:
 
 @part
 def _tangent(ranges: Ranges, game: Game, t: Tables, work: Work, f: Search, u: Floats) -> float:
-    """Fill in the gradient at u, with a largest entry of 1. Gives how far against it the bounds are met at the latest."""
+    """Fill in the gradient at u, with a largest entry of 1. Gives the λ at which every input is on a bound."""
     steepest, longest = 0.0, 0.0
     for j in range(len(u)):
         for i in range(len(u)):
@@ -106,7 +106,7 @@ def apply(
     """
     if not admit(ranges, x, wanted, f.x, f.goal, u):
         return REFUSED
-    m, inside = len(u), assess(game, t, work, np.int64(INPUTS), f.x, f.anchor)[1] == INSIDE
+    m, inside = len(u), assess(game, t, work, whole(INPUTS), f.x, f.anchor)[1] == INSIDE
     least = np.inf
     clip(ranges, f.goal, f.far)
     for j in range(m):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from feasym.codegen.jit import kernel, part
+from feasym.codegen.jit import kernel, part, whole
 from feasym.solvers.core.arrays import Floats, Ints
 
 _KEPT = 1e-14  # the relative distance beyond a row that counts as on it
@@ -38,7 +38,7 @@ def dot(a: Floats, b: Floats, size: int) -> float:
 
 
 @part
-def _split(p: Projection, count: int | np.int64) -> None:
+def _split(p: Projection, count: int) -> None:
     """The entering normal as `shares` of the active ones and a rest Q[count] across them, by Gram-Schmidt."""
     m, Q, R = len(p.v), p.Q, p.R
     for k in range(count + 1):
@@ -57,7 +57,7 @@ def _split(p: Projection, count: int | np.int64) -> None:
 @kernel
 def project(p: Projection) -> bool:
     """Move v to the nearest point at which no row is above 0. False if none is found."""
-    m, v, rows, count, entering = len(p.v), p.v, p.rows, np.int64(0), False
+    m, v, rows, count, entering = len(p.v), p.v, p.rows, whole(0), False
     for _ in range(50 * (m + 1)):
         worst = _KEPT * (1 + math.sqrt(dot(v, v, m)))
         for r in range(0 if entering else len(rows)):

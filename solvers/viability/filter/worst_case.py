@@ -8,7 +8,7 @@ import numpy as np
 from feasym.codegen.intervals.arithmetic import INPUT, bounded, plus, times
 from feasym.codegen.intervals.interpreter import bound_rows
 from feasym.codegen.intervals.tape import Tape
-from feasym.codegen.jit import part
+from feasym.codegen.jit import part, whole
 from feasym.codegen.program import Program
 from feasym.solvers.core.arrays import Floats, Ints, Mask
 
@@ -46,7 +46,7 @@ class WorstCase(NamedTuple):
 
 
 @part
-def _bound(case: WorstCase, row: int, index: int | np.int64) -> None:
+def _bound(case: WorstCase, row: int, index: int) -> None:
     """The lower of the plain bound and the mean-value form. A part shrinks to the face that the row rises towards."""
     q, ends, box, tape = len(case.ranges), case.ends, case.boxes[index], case.tape
     for j in range(q):
@@ -63,7 +63,7 @@ def _bound(case: WorstCase, row: int, index: int | np.int64) -> None:
         effect = width * (slope[1] - slope[0]) if smooth else width / (case.ranges[j, 1] - case.ranges[j, 0])
         if effect > most:
             most, case.axes[index] = effect, j
-    bound_rows(case.rows, case.numbers, ends[2], ends[2], tape, case.smooth, np.int64(0))  # type: ignore[arg-type]
+    bound_rows(case.rows, case.numbers, ends[2], ends[2], tape, case.smooth, whole(0))
     value = tape[row, 0, 0], tape[row, 0, 1]
     if smooth and bounded(value):
         top = min(top, plus(value, rise)[1])
@@ -85,7 +85,7 @@ def holds(case: WorstCase, point: Floats, tolerance: float) -> bool:
     for i in range(len(point)):
         case.ends[0, i] = case.ends[1, i] = case.ends[2, i] = point[i]
     for k in range(len(case.results)):
-        row, highest, case.worst[q] = case.results[k], np.int64(0), -np.inf
+        row, highest, case.worst[q] = case.results[k], whole(0), -np.inf
         for j in range(q):
             boxes[0, 0, j], boxes[0, 1, j] = case.ranges[j, 0], case.ranges[j, 1]
         _bound(case, row, highest)
@@ -100,7 +100,7 @@ def holds(case: WorstCase, point: Floats, tolerance: float) -> bool:
             _bound(case, row, count)
             for index in range(count + 1):
                 if tops[index] > tops[highest]:
-                    highest = np.int64(index)
+                    highest = whole(index)
         if tops[highest] > tolerance:
             return False
     return True

@@ -70,7 +70,7 @@ class Solver:
 
     def _on_guesses(self, limits: Floats, guessed: Mask) -> Solutions:
         """By the normal equations of each set, with a step of refinement. DAQP would build it up a row at a time."""
-        G, c, size = self.program.G / self.norms, self.program.c, min(guessed.sum(0).max(), len(self.program.c))
+        G, c, size = self.program.G / self.norms, self.program.c, min(int(guessed.sum(0).max()), len(self.program.c))
         rows = np.argsort(~guessed, 0, stable=True)[:size].T
         used, runs = np.take_along_axis(guessed.T, rows, 1), np.arange(len(rows))[:, None]
         A, b = G[rows] * used[:, :, None], (limits / self.norms).T[runs, rows] * used
