@@ -46,8 +46,11 @@ def verified_core(game: Game, step: Step, proposed: GridFunction, needless: Call
     sweeper, cells = Sweeper(game, table, NEAREST, floor), mesh.counts - (mesh.periods == 0)
     doubted = Blocks.of(0 * cells[None], np.array([2 ** int(cells.max()).bit_length()]), len(game.bounds))
     passed = doubted.pick(slice(0))
-    sweeper.converge()
-    while not needless(V):
+    # A core loses about a cell. On a large table it is dear to find out that too little is left.
+    hopeless = len(V) > _LARGE and needless(spread(table.values, table, 1))
+    if not hopeless:
+        sweeper.converge()
+    while not (hopeless or needless(V)):
         good, bad = [passed], []
         while len(doubted.sides):
             _verify(game, step, table, proposed, doubted)

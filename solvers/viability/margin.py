@@ -93,9 +93,8 @@ def _cramped(found: GridSet, states: Floats) -> bool:
     if not any(edge.size < 2 * found.optimistic.values.size and edge.min() < 0 for edge in edges):
         return False
     missed = states[:, (found.optimistic(states) < -found.floor / 2) & (found.table(states, None) > 0)]
-    return bool(
-        missed.size and (found.margin(missed[:, :64]) > 0).mean() * missed.shape[1] > _CRAMPED * states.shape[1]
-    )
+    failing = (found.margin(missed[:, :64]) > 0).mean() if missed.size else 0.0
+    return bool(failing * missed.shape[1] > _CRAMPED * states.shape[1])
 
 
 def _with_run_steps(found: GridSet, model: Model) -> GridSet:
@@ -135,7 +134,7 @@ def margin_floor(model: Model, cell: Floats, counts: Ints) -> float:
 def _with_lost_level(found: GridSet, model: Model) -> GridSet:
     """A safe run from where the table says lost shows how far the table is off. Believe it only well above that."""
     states = window_samples(model)
-    levels, has_core = found.least_nearby(states), found.table.values.min() <= 0
+    levels, has_core = found.least_nearby(states), found.table.values.min() <= 0 or found.tables.regulated
     least = found.lost_level if has_core else found.floor / 2  # with no core to steer for, runs fail needlessly
     least, undecided = max(least, _LEAK * found.floor**2), 0
     if not (has_core and model.plant.disturbances):  # no sampled run finds a set that is thinner than a cell
