@@ -99,7 +99,7 @@ class AttractionRegion:
         ranges = ", ".join(
             f"{name} in [{low:.4g}, {high:.4g}]" for name, (low, high) in zip(x, self.window, strict=True)
         )
-        goal = "the setpoint" if self.exact else f"the setpoint, to within {describe(x, self.blur)}"
+        goal = describe(x, self.certificate.centre) + ("" if self.exact else f", to within {describe(x, self.blur)}")
         lines = [f"Proven for {plant}: from V <= {self.level:.6g} with {ranges}, every run keeps the constraints"]
         lines[0] += f" and tends to {goal}."
         laws = (f"{u} = {shorten(law)}" for u, law in zip(self.problem.plant.u, self.certificate.policy, strict=True))

@@ -11,7 +11,7 @@ import sympy as sp
 from feasym.solvers.core.arrays import Floats, Ints, Mask
 from feasym.solvers.core.model import Model, lowered
 from feasym.solvers.loop.between import between_of
-from feasym.symbolic.algebra import nodes
+from feasym.symbolic.algebra import nodes, symbols_in
 from feasym.symbolic.errors import ModelError
 
 if TYPE_CHECKING:
@@ -83,13 +83,24 @@ def window_samples(model: Model) -> Floats:
 
 
 def relevant_states(model: Model, *others: ca.SX) -> Mask:
-    """The states that the constraints or `others` read, and those that move them. An odometer needs no axis."""
-    n = model.x.numel()
+    """The states that the constraints or `others` read, and those that move them. An odometer needs no axis.
+
+    A state under a root or a divisor counts too, since it could make the step undefined.
+    """
+    n, plant = model.x.numel(), model.plant
+    partial = [node.args[0] for node in nodes(map(plant.expand, plant.f)) if _is_partial(node)]
     relevant = np.array(ca.which_depends(ca.vertcat(model.h, *others, ca.SX(1, 1)), model.x, 1, False), bool)
+    relevant |= [x in symbols_in(*partial) for x in plant.x]
     moves = np.array(ca.DM(ca.jacobian(model.f, model.x).sparsity(), 1).full(), bool)
     for _ in range(n):
         relevant = relevant | moves[relevant].any(0)
     return relevant if relevant.any() else np.arange(n) == 0
+
+
+def _is_partial(node: sp.Basic) -> bool:
+    if node.is_Pow:
+        return not ((node.exp.is_Integer and node.exp > 0) or node.base.is_positive)
+    return isinstance(node, sp.log | sp.asin | sp.acos | sp.acosh | sp.atanh)
 
 
 def cells_moved(model: Model, motion: ca.SX, cell: Floats) -> Floats:
@@ -108,8 +119,8 @@ def sampled(model: Model, step: float | None) -> Model:
     return lowered(model.problem.replace(plant=model.plant.replace(step=step, method="rk4", substeps=None), mpc=None))
 
 
-def input_counts(model: Model, cell: Floats) -> tuple[Ints, bool]:
-    """How many values of each input to try, and whether they leave gaps that a sweep must search."""
+def input_counts(model: Model, cell: Floats) -> tuple[Ints, int]:
+    """How many values of each input to try, and how often to halve the gaps that they leave."""
     wanted = []
     affine = [enters_affinely(model, u) for u in model.plant.u]
     for u, width, plain in zip(model.u.elements(), np.ptp(model.searched_bounds, axis=1), affine, strict=True):
@@ -120,7 +131,9 @@ def input_counts(model: Model, cell: Floats) -> tuple[Ints, bool]:
         counts[counts.argmax()] = max(counts.max() - 2, 2)
     if counts.prod(dtype=float) > 2 * _MOST_INPUTS:
         raise ModelError(f"[inputs]: {len(counts)} are too many to search on a grid; use at most 7.")
-    return counts, bool((counts < wanted).any()) or not enters_affinely(model, *model.plant.u)
+    if (counts >= wanted).all() and enters_affinely(model, *model.plant.u):
+        return counts, 0
+    return counts, max(4, int(np.log2((wanted / counts).max())) + 3)
 
 
 def input_samples(model: Model, counts: Ints) -> Floats:
@@ -130,6 +143,20 @@ def input_samples(model: Model, counts: Ints) -> Floats:
     sizes = np.linalg.norm((inputs - idle) / model.scales.input, axis=1)
     order = np.argsort(sizes, kind="stable")
     return np.vstack([idle, inputs[order[sizes[order] > 1e-9]]])
+
+
+def _extreme_inputs(model: Model, listed: Floats) -> Floats:
+    """Of many inputs, those that push a state further than any listed one does, as at a narrow resonance."""
+    if enters_affinely(model, *model.plant.u):
+        return listed[:0]
+    many = np.vstack([listed, np.random.default_rng(0).uniform(*model.searched_bounds.T, (4096, len(model.bounds)))])
+    found: list[int] = []
+    for x in window_samples(model).T[:4]:
+        for pushes in np.nan_to_num(model.rates(np.repeat(x[:, None], len(many), 1), many.T)):
+            for push in (pushes, -pushes):
+                if push.max() - push[: len(listed)].max() > np.ptp(push) / 20:
+                    found.append(int(push.argmax()))
+    return many[list(dict.fromkeys(found))[:4]]
 
 
 @lru_cache(maxsize=16)
@@ -174,10 +201,10 @@ def game_of(model: Model, step: float | None, input_counts: Ints, floor: float, 
     from feasym.solvers.viability.kernels import Game  # it imports Numba, which is slow
 
     held = sampled(model, step)
-    bounds = held.searched_bounds
+    bounds, listed = held.searched_bounds, input_samples(held, input_counts)
     return Game(
         *compiled(model, step),
-        input_samples(held, input_counts),
+        np.vstack([listed, _extreme_inputs(held, listed)]),
         np.ptp(bounds, axis=1) / (input_counts - 1),
         np.ascontiguousarray(bounds),
         disturbance_samples(model),

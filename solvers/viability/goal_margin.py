@@ -62,13 +62,13 @@ def solve_goal(model: Model, counts: Ints, goal: Goal) -> GoalGrid:
     steps = goal.steps(step or model.dt)
     most = _most_steps(math.prod(map(len, axes)), steps, step or model.dt)
 
-    floor, (tried, gaps) = margin_floor(model, cell, counts), input_counts(sampled(model, step), cell)
+    floor, (tried, rounds) = margin_floor(model, cell, counts), input_counts(sampled(model, step), cell)
     periods = np.ptp(model.window, axis=1) * [state.periodic for state in model.plant.states]
     table = GridFunction(axes, periods, _finite(limit_table(model, axes)))
     h: Any = table.values.reshape(-1)
-    game = game_of(model, step, tried, floor, 4 if gaps else 2 * bool(goal.target))
+    game = game_of(model, step, tried, floor, rounds or 2 * bool(goal.target))
     distance: Any = _distances(model, goal, axes) if goal.target else np.full(len(h), np.inf, np.float32)
-    recursion = _Recursion(table, distance, 4 if gaps else 2 * bool(goal.target))
+    recursion = _Recursion(table, distance, rounds or 2 * bool(goal.target))
     last, settled = np.maximum(h, distance) if goal.target else h, 0.0 if steps else _SETTLED * floor
 
     # Leaving the grid does not bring a target nearer, but it does not show that a state is lost either.

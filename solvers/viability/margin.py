@@ -22,6 +22,7 @@ from feasym.solvers.viability.game import (
 from feasym.solvers.viability.grid_set import GridSet
 from feasym.solvers.viability.membership import BROKE, INSIDE, UNDECIDED
 from feasym.solvers.viability.sweeps import Sweeper
+from feasym.symbolic.sampling import advance
 
 _CELLS_TO_FLOOR = 4
 _FEWEST_STEPS = 1000  # in a run's budget, which is otherwise ten crossings of the grid
@@ -29,8 +30,8 @@ _LEAK = 1 / 8  # times floor²: interpolation errs by a cell squared, also where
 _HIGHEST_FLOOR = 1e20  # the tables are of single precision
 _PROBES_AT_ONCE = 128
 _ENOUGH = 0.97  # of the optimistic set
-_CRAMPED = 0.002  # of the window
-_HALVINGS = 2
+_CRAMPED, _THIN = 0.002, 0.1  # of the window
+_HALVINGS, _STEP_HALVINGS = 2, 6
 _LONG = 60  # nodes
 _FEW, _MOST_REFINED = 10_000, 200_000  # nodes in the window
 
@@ -43,6 +44,8 @@ def solve_margin(model: Model, counts: Ints) -> GridSet:
     for _ in range(_HALVINGS if model.plant.disturbances else 0):
         counts, share = 2 * counts - [not state.periodic for state in model.plant.states], _share(found, states)
         if counts[relevant_states(model)].prod(dtype=float) > (_MOST_REFINED if share < _ENOUGH else _FEW):
+            break
+        if not share and (found.optimistic(states) <= 0).mean() > _THIN:  # it is not for want of cells
             break
         finer = _verified(model, counts, widening)
         before, after = ((each.table(states, None) <= 0).sum() for each in (found, finer))
@@ -62,11 +65,11 @@ def _verified(model: Model, counts: Ints, widening: int) -> GridSet:
     floor = margin_floor(model, cell, counts)
     np.clip(np.nan_to_num(h, nan=100 * floor, copy=False), -floor, 100 * floor, out=h)
     table = GridFunction(axes, widths * periodic, h)
-    tried, gaps = input_counts(held, cell)
-    Sweeper(game_of(model, step, tried, floor, 4 * gaps), table, -floor, 100 * floor).converge()
+    tried, rounds = input_counts(held, cell)
+    Sweeper(game_of(model, step, tried, floor, rounds), table, -floor, 100 * floor).converge()
     crossing = counts.max() / max(float(np.median(cells_moved(held, held.next_state - held.x, cell))), 1e-9)
     max_steps = int(np.clip(10 * crossing, _FEWEST_STEPS, 100 * _FEWEST_STEPS))
-    found = GridSet(model.problem, _thinned(table), table, floor / 200, floor, tried, 4 * gaps, max_steps, step)
+    found = GridSet(model.problem, _thinned(table), table, floor / 200, floor, tried, rounds, max_steps, step)
     if found.pessimistic is not table and _share(found, window_samples(model)) < _ENOUGH:
         found = replace(found, pessimistic=table)
     return replace(found, verified=found.core)
@@ -116,7 +119,18 @@ def holding_time(model: Model, cell: Floats) -> float:
     n, states = len(cell), model.scales.samples()
     slopes = model.kernel(ca.vec(ca.jacobian(model.f, model.x)))(*states).T.reshape(-1, n, n)
     fastest = float(np.abs(np.linalg.eigvals(slopes[np.isfinite(slopes).all((1, 2))])).max(initial=0.0))
-    return float(f"{1 / (max(speed / 2, 4 * fastest) or 1.0):.3g}")
+    step, x = 1 / (max(speed / 2, 4 * fastest) or 1.0), window_samples(model)
+    x = x[:, worst_limit(model, x) <= 0]
+    ranges = np.vstack([model.searched_bounds, model.plant.ranges(model.plant.disturbances).reshape(-1, 2)])
+    u, w = np.split(np.random.default_rng(0).uniform(*ranges.T, (x.shape[1], len(ranges))).T, [len(model.bounds)])
+    for _ in range(_STEP_HALVINGS):  # its stages could step over a narrow feature of the rates
+        with np.errstate(all="ignore"):
+            one, many = (advance("rk4", count, lambda _, at: model.rates(at, u, w), 0.0, x, step) for count in (1, 64))
+            errors = np.abs(one - many) / cell[:, None]
+        if errors[np.isfinite(errors)].max(initial=0.0) <= 0.25:
+            break
+        step /= 2
+    return float(f"{step:.3g}")
 
 
 def margin_floor(model: Model, cell: Floats, counts: Ints) -> float:

@@ -100,7 +100,8 @@ def _run(
 ) -> int:
     """The steps of the run that is safest by V until it is in a verified set, or at rest to the last bit.
 
-    They are 0 if it does neither, and -1 if it breaks a constraint. `u` is its first input.
+    They are 0 if it does neither, and -1 if it breaks a constraint. `u` is its first input. Only a run that aims to
+    stop, on a table of one node, may rest after its start. For another that is luck, which round-off would undo.
     """
     n, m, s = len(x), len(u), work.s
     hopeless = 0.99 * game.floor if beyond == NEAREST and not t.by_runs else NOT_FINITE  # the core's top
@@ -126,7 +127,7 @@ def _run(
         for row in range(game.rows):
             if s.best_after[n + row] > TOLERANCE / 100:
                 return -1
-        resting = len(game.disturbances) == 1
+        resting = len(game.disturbances) == 1 and (step == 1 or len(V) == 1)
         for i in range(n):
             resting &= s.best_after[i] == s.given[i] or t.mesh.counts[i] == 1
             s.given[i] = s.best_after[i]
