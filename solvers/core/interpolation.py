@@ -24,7 +24,7 @@ class Mesh(NamedTuple):
         nodes = np.zeros((len(axes), counts.max() + 1))
         for row, axis, period in zip(nodes, axes, periods, strict=True):
             row[: len(axis) + 1] = np.append(axis, axis[0] + period)
-        cells = [np.diff(axis)[(len(axis) - 1) // 2] if len(axis) > 1 else 1.0 for axis in axes]
+        cells = [np.diff(axis)[(len(axis) - 1) // 2 :][:2].max() if len(axis) > 1 else 1.0 for axis in axes]
         strides = np.append(np.cumprod(counts[:0:-1])[::-1], 1).astype(np.int64)
         return cls(nodes, counts, strides, np.array(periods, float), 1 / np.array(cells))
 

@@ -83,6 +83,8 @@ def verify(game: Game, step: Step, mesh: Mesh, V: Any, guide: Any, s: Scratch, w
         for i in range(n):
             last = min(blocks.corners[b, i] + blocks.sides[b], mesh.counts[i] - (mesh.periods[i] == 0))
             low, high = mesh.nodes[i, blocks.corners[b, i]], mesh.nodes[i, last]
+            if (low + high) / 2 in (low, high):  # no number lies between, and the next cell has the upper one
+                high = low
             ends[GIVEN, i], ends[GIVEN + 1, i], work.patch.box[LOW, i], work.patch.box[HIGH, i] = low, high, low, high
             s.given[i] = (low + high) / 2
         least, most, _ = gather(mesh, V, work.patch)

@@ -69,9 +69,10 @@ def _verified(model: Model, counts: Ints, widening: int) -> GridSet:
     Sweeper(game_of(model, step, tried, floor, rounds), table, -floor, 100 * floor).converge()
     crossing = counts.max() / max(float(np.median(cells_moved(held, held.next_state - held.x, cell))), 1e-9)
     max_steps = int(np.clip(10 * crossing, _FEWEST_STEPS, 100 * _FEWEST_STEPS))
-    found = GridSet(model.problem, _thinned(table), table, floor / 200, floor, tried, rounds, max_steps, step)
-    if found.pessimistic is not table and _share(found, window_samples(model)) < _ENOUGH:
-        found = replace(found, pessimistic=table)
+    coarse = _thinned(table)
+    found = GridSet(model.problem, _in_slabs(coarse, model), table, floor / 200, floor, tried, rounds, max_steps, step)
+    if coarse is not table and _share(found, window_samples(model)) < _ENOUGH:
+        found = replace(found, pessimistic=_in_slabs(table, model))
     return replace(found, verified=found.core)
 
 
@@ -83,6 +84,20 @@ def _thinned(table: GridFunction) -> GridFunction:
         return table
     axes = tuple(axis[own] for axis, own in zip(table.axes, kept, strict=True))
     return GridFunction(axes, table.periods, table.values[np.ix_(*kept)])
+
+
+def _in_slabs(table: GridFunction, model: Model) -> GridFunction:
+    """Along a state that never moves, each cell gets two nodes of its own, the second a bit short of the next cell.
+
+    The set may then end at any cell. A continuous table would have a rim there that no step leads away from.
+    """
+    axes, values = list(table.axes), table.values
+    for axis, nodes in enumerate(table.axes):
+        if model.drift[axis].is_zero() and len(nodes) > 1 and not table.periods[axis]:
+            own = np.arange(len(nodes)).repeat(2)[1:-1]
+            axes[axis], values = nodes[own], values.take(own, axis)
+            axes[axis][1:-1:2] = np.nextafter(nodes[1:-1], -np.inf)
+    return GridFunction(tuple(axes), table.periods, values)
 
 
 def _share(found: GridSet, states: Floats) -> float:

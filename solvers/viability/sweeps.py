@@ -13,8 +13,14 @@ _RESOLUTION = 0.005  # of the floor: a smaller rise is ignored, or interpolation
 
 
 def spread(values: Any, table: GridFunction, share: float, sides: tuple[int, ...] = (-1, 1)) -> Any:
-    """With each node at least that `share` of its neighbours, along one axis after another."""
-    for axis, period in enumerate(table.periods):
+    """With each node at least that `share` of its neighbours, along one axis after another.
+
+    Along an axis in slabs, the two nodes of a slab are each other's only neighbours.
+    """
+    for axis, (nodes, period) in enumerate(zip(table.axes, table.periods, strict=True)):
+        if len(nodes) > 2 and np.nextafter(nodes[1], np.inf) == nodes[2]:
+            values = np.maximum(values, values.take(np.arange(len(nodes)) ^ 1, axis))
+            continue
         weaker, values = np.moveaxis(values if share == 1 else values * share, axis, 0), values.copy()
         into = np.moveaxis(values, axis, 0)
         for side in sides:

@@ -106,3 +106,37 @@ def test_a_gain_acts_about_the_completed_setpoint():
     problem = posed({"x": (0, 10)}, {"u": (0, 4)}, {"x": "x/2 + u"}, ["0 <= x <= 10"], kind="discrete")
     found = fs.invariant_set(problem.replace(setpoint={"x": 4}), [[0.5]])  # u = 2 - (x - 4) / 2
     assert sorted(found.vertices[:, 0]) == pytest.approx([0, 8])
+
+
+@pytest.mark.parametrize("gust", [0, 0.3])
+def test_a_state_that_never_moves_keeps_its_slices(gust):
+    """x' = z x + u + w can be held where |z x| <= 1 - gust, and the slices end at a constraint on z."""
+    keys = {"step": 0.1, "method": "euler", "disturbances": {"w": (-gust, gust)} if gust else {}}
+    window, dynamics = {"x": (-2, 2), "z": (0.5, 2.5)}, {"x": "z*x + u" + " + w" * bool(gust), "z": "0"}
+    region = fs.largest_efr(posed(window, {"u": (-1, 1)}, dynamics, ["x**2 <= 9", "z**2 <= 4.1"], **keys), grid=41)
+    x, z = np.moveaxis(region.states, -1, 0)
+    true = (np.abs(z * x) <= 1 - gust + 1e-9) & (z**2 <= 4.1)
+    assert not region.efr[~true].any()
+    assert region.efr[true].mean() > 0.95
+
+
+def test_a_holding_time_does_not_step_over_a_bump():
+    """The bump adds 1.5 to y within a moment."""
+    dynamics = {"x": "1", "y": "u - y + 42.3*exp(-((x - 0.013)/0.02)**2)"}
+    region = fs.largest_efr(
+        posed({"x": (-2, 2), "y": (-1.2, 1.2)}, {"u": (-0.1, 0.1)}, dynamics, ["y**2 <= 1"]), grid=21
+    )
+    assert not region.contains(np.column_stack([np.linspace(-1.5, -0.2, 60), np.zeros(60)])).any()
+    assert region.contains([1, 0])
+
+
+def test_a_narrow_range_of_inputs_that_helps_is_found():
+    problem = posed({"x": (-2, 2)}, {"u": (0, 100)}, {"x": "1 - u/200 - 3/(1 + (u - 37)**2)"}, ["x <= 1"], step=0.1)
+    region = fs.largest_efr(problem, grid=21)
+    assert np.array_equal(region.efr, region.axes[0] <= 1)
+
+
+def test_a_state_that_no_constraint_reads_must_stay_defined():
+    dynamics, keys = {"x": "x**3 + u", "z": "-sqrt(z)"}, {"step": 0.1, "method": "euler"}
+    problem = posed({"x": (-2, 2), "z": (0, 2)}, {"u": (-1, 1)}, dynamics, ["x**2 <= 3"], **keys)
+    assert not fs.largest_efr(problem, grid=11).contains([[0, 1], [0, -1]]).any()

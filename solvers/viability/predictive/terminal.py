@@ -132,7 +132,9 @@ class TerminalSets:
         m, size, pick = len(rest) - n, len(moving), np.eye(n)[moving] / scales.state
         if not size:
             return np.zeros((m, n)), pick, pick.T, 0.0
-        J = pick @ self._step.slopes(rest[:, None], rest[:, None])[0].mean(0)
+        if not np.isfinite(bounds := self._step.slopes(rest[:, None], rest[:, None])[0]).all():
+            return None
+        J = pick @ bounds.mean(0)
         A, B = J[:, moving] * scales.state[moving], J[:, n:] * scales.input if m else np.zeros((size, 1))
         if (
             gain := optimal_gain(A, B, np.diag([_STATE_WEIGHT] * size + [1] * max(m, 1)), np.ones(size), discrete=True)
