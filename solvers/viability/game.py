@@ -77,9 +77,13 @@ def worst_limit(model: Model, states: Floats) -> Floats:
     return np.max([model.excess(states, w=w)[model.on_state].max(0, initial=-np.inf) for w in samples], 0)
 
 
+def samples_of(ranges: Floats) -> Floats:
+    """Points of a box, one a column."""
+    return np.asarray(ranges[:, :1] + np.diff(ranges) * np.random.default_rng(0).uniform(0, 1, (len(ranges), 4096)))
+
+
 def window_samples(model: Model) -> Floats:
-    unit = np.random.default_rng(0).uniform(0, 1, (len(model.window), 4096))
-    return np.asarray(model.window[:, :1] + np.diff(model.window) * unit)
+    return samples_of(model.window)
 
 
 def relevant_states(model: Model, *others: ca.SX) -> Mask:
@@ -149,7 +153,7 @@ def _extreme_inputs(model: Model, listed: Floats) -> Floats:
     """Of many inputs, those that push a state further than any listed one does, as at a narrow resonance."""
     if enters_affinely(model, *model.plant.u):
         return listed[:0]
-    many = np.vstack([listed, np.random.default_rng(0).uniform(*model.searched_bounds.T, (4096, len(model.bounds)))])
+    many = np.vstack([listed, samples_of(model.searched_bounds).T])
     found: list[int] = []
     for x in window_samples(model).T[:4]:
         for pushes in np.nan_to_num(model.rates(np.repeat(x[:, None], len(many), 1), many.T)):

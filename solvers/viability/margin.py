@@ -16,6 +16,7 @@ from feasym.solvers.viability.game import (
     input_counts,
     relevant_states,
     sampled,
+    samples_of,
     window_samples,
     worst_limit,
 )
@@ -134,10 +135,9 @@ def holding_time(model: Model, cell: Floats) -> float:
     n, states = len(cell), model.scales.samples()
     slopes = model.kernel(ca.vec(ca.jacobian(model.f, model.x)))(*states).T.reshape(-1, n, n)
     fastest = float(np.abs(np.linalg.eigvals(slopes[np.isfinite(slopes).all((1, 2))])).max(initial=0.0))
-    step, x = 1 / (max(speed / 2, 4 * fastest) or 1.0), window_samples(model)
-    x = x[:, worst_limit(model, x) <= 0]
-    ranges = np.vstack([model.searched_bounds, model.plant.ranges(model.plant.disturbances).reshape(-1, 2)])
-    u, w = np.split(np.random.default_rng(0).uniform(*ranges.T, (x.shape[1], len(ranges))).T, [len(model.bounds)])
+    step, gusts = 1 / (max(speed / 2, 4 * fastest) or 1.0), model.plant.ranges(model.plant.disturbances).reshape(-1, 2)
+    points = samples_of(np.vstack([model.window, model.searched_bounds, gusts]))
+    x, u, w = np.split(points[:, worst_limit(model, points[:n]) <= 0], [n, n + len(model.bounds)])
     for _ in range(_STEP_HALVINGS):  # its stages could step over a narrow feature of the rates
         with np.errstate(all="ignore"):
             one, many = (advance("rk4", count, lambda _, at: model.rates(at, u, w), 0.0, x, step) for count in (1, 64))
