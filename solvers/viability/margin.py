@@ -44,9 +44,8 @@ def solve_margin(model: Model, counts: Ints) -> GridSet:
     found = _verified(model, counts, 2) if widening == 2 else found
     for _ in range(_HALVINGS if model.plant.disturbances else 0):
         counts, share = 2 * counts - [not state.periodic for state in model.plant.states], _share(found, states)
-        if counts[relevant_states(model)].prod(dtype=float) > (_MOST_REFINED if share < _ENOUGH else _FEW):
-            break
-        if not share and (found.optimistic(states) <= 0).mean() > _THIN:  # it is not for want of cells
+        short = share < _ENOUGH if share else (found.optimistic(states) <= 0).mean() < _THIN
+        if counts[relevant_states(model)].prod(dtype=float) > (_MOST_REFINED if short else _FEW):
             break
         finer = _verified(model, counts, widening)
         before, after = ((each.table(states, None) <= 0).sum() for each in (found, finer))
