@@ -33,6 +33,7 @@ lint: $(VENV)/lint.installed
 	grep -q "no issues found in $(words $(filter %.py,$(SOURCES))) source files" $(VENV)/mypy.log
 	$(BIN)/lint-imports
 
+bench: export CVXOPT_BUILD_GLPK = 1
 bench: $(VENV)/bench.installed
 	$(BIN)/python benchmarks/run.py
 

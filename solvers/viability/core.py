@@ -20,7 +20,7 @@ from feasym.solvers.viability.patches import Patch
 from feasym.solvers.viability.sweeps import Sweeper, spread
 
 # These set the work and the size of the core, and never its soundness.
-_PARTS, _FEW_PARTS, _LARGE = 32, 4, 100_000  # few serve a large table with no disturbance, since runs add the rest
+_PARTS, _FEW_PARTS, _LARGE = 32, 4, 100_000
 _FIRST_RISE, _RISE_GROWTH = 0.005, 1.02  # of the floor, over what a cell lacks; it grows, so that the rounds end
 _BLOCKS_A_TASK = 256
 
@@ -48,18 +48,20 @@ def verified_core(game: Game, step: Step, proposed: GridFunction, needless: Call
     passed = doubted.pick(slice(0))
     # A core loses about a cell. On a large table it is dear to find out that too little is left.
     hopeless = len(V) > _LARGE and needless(spread(table.values, table, 1))
+    rough = len(game.disturbances) == 1  # runs add what is lost, and most failures of the first round are real
     if not hopeless:
         sweeper.converge()
     while not (hopeless or needless(V)):
         good, bad = [passed], []
         while len(doubted.sides):
-            _verify(game, step, table, proposed, doubted)
+            _verify(game, step, table, proposed, _FEW_PARTS if rough else _PARTS, doubted)
             good.append(doubted.pick(doubted.levels == np.inf))
             bad.append(doubted.pick(np.isfinite(doubted.levels)))
             doubted = doubted.pick(doubted.levels == -np.inf).halved(cells)
         passed, failed = Blocks.joined(good), Blocks.joined(bad)
         if not len(failed.sides):
             return _with_inputs(table, passed)
+        rough &= len(V) > _LARGE
         before, rise = V.copy(), np.zeros(table.values.shape, np.float32)
         rise[tuple(failed.corners.T)] = least_rise - failed.levels
         sweeper.lift(spread(spread(spread(rise, table, 1, (1,)), table, 0.7), table, 0.4))  # a rough table fails more
@@ -71,10 +73,9 @@ def verified_core(game: Game, step: Step, proposed: GridFunction, needless: Call
     return _with_inputs(table, passed.pick(slice(0)))
 
 
-def _verify(game: Game, step: Step, table: GridFunction, proposed: GridFunction, blocks: Blocks) -> None:
+def _verify(game: Game, step: Step, table: GridFunction, proposed: GridFunction, parts: int, blocks: Blocks) -> None:
     n, size = len(table.axes), max(_BLOCKS_A_TASK, len(blocks.sides) // (8 * usable_cores()))
     tables: Any = table.mesh, table.values.reshape(-1), proposed.values.reshape(-1)
-    parts = _FEW_PARTS if len(game.disturbances) == 1 and table.values.size > _LARGE else _PARTS
 
     def task(start: int) -> None:
         work = BoundWork.of(step, n, len(game.bounds), len(step.ranges) + n, parts)

@@ -30,7 +30,7 @@ _FEWEST_STEPS = 1000  # in a run's budget, which is otherwise ten crossings of t
 _LEAK = 1 / 8  # times floor²: interpolation errs by a cell squared, also where no sampled run shows it
 _HIGHEST_FLOOR = 1e20  # the tables are of single precision
 _PROBES_AT_ONCE = 128
-_ENOUGH = 0.97  # of the optimistic set
+_ENOUGH, _ENOUGH_FOR_RUNS = 0.97, 0.85  # of the optimistic set
 _CRAMPED, _THIN = 0.002, 0.1  # of the window
 _HALVINGS, _STEP_HALVINGS = 2, 6
 _LONG = 60  # nodes
@@ -71,7 +71,9 @@ def _verified(model: Model, counts: Ints, widening: int) -> GridSet:
     max_steps = int(np.clip(10 * crossing, _FEWEST_STEPS, 100 * _FEWEST_STEPS))
     coarse = _thinned(table)
     found = GridSet(model.problem, _in_slabs(coarse, model), table, floor / 200, floor, tried, rounds, max_steps, step)
-    if coarse is not table and _share(found, window_samples(model)) < _ENOUGH:
+    if coarse is not table and _share(found, window_samples(model)) < (
+        _ENOUGH if model.plant.disturbances else _ENOUGH_FOR_RUNS
+    ):
         found = replace(found, pessimistic=_in_slabs(table, model))
     return replace(found, verified=found.core)
 
