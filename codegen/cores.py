@@ -12,7 +12,7 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def on_threads(task: Callable[[int], None], parts: Sequence[int]) -> None:
+def on_threads(task: Callable[[int], object], parts: Sequence[int]) -> None:
     """Run a task that releases the GIL on each part. One part needs no thread."""
     if len(parts) == 1:
         task(parts[0])

@@ -189,16 +189,21 @@ def sweep(
     s: Scratch,
     ledger: Ledger,
     place: Ints,
+    lines: tuple[int, int],
+    looking: bool,
     backwards: int,
     clock: int,
     beyond: float,
     ceiling: float,
     tolerance: float,
 ) -> int:
-    """Raise V in place, along the axes whose bits are set in `backwards` from the end. Gives the nodes raised."""
+    """Raise V in place, along the axes whose bits are set in `backwards` from the end. Gives the nodes raised.
+
+    If it is only `looking`, it leaves the nodes that should rise in doubt, so threads may share the `lines` of nodes.
+    """
     n, raised = len(mesh.counts), 0
     length = mesh.counts[n - 1]
-    for line in range(len(V) // length):
+    for line in range(lines[0], lines[1]):
         start, rest, now = 0, line, clock + line
         for axis in range(n - 2, -1, -1):
             rest, index = divmod(rest, mesh.counts[axis])
@@ -220,7 +225,9 @@ def sweep(
             for k in range(len(s.cells)):
                 ledger.cells[node, k] = s.best_cells[k]
             least = min(least + slack, ceiling)
-            if least > enough:
+            if least > enough and looking:
+                ledger.seen[node] = 0
+            elif least > enough:
                 V[node], raised, size, s.corners[0] = least, raised + 1, 1, node
                 for axis in range(n):
                     if place[axis] > 0 or mesh.periods[axis] > 0:

@@ -71,9 +71,8 @@ def _verified(model: Model, counts: Ints, widening: int) -> GridSet:
     max_steps = int(np.clip(10 * crossing, _FEWEST_STEPS, 100 * _FEWEST_STEPS))
     coarse = _thinned(table)
     found = GridSet(model.problem, _in_slabs(coarse, model), table, floor / 200, floor, tried, rounds, max_steps, step)
-    if coarse is not table and _share(found, window_samples(model)) < (
-        _ENOUGH if model.plant.disturbances else _ENOUGH_FOR_RUNS
-    ):
+    enough = _ENOUGH if model.plant.disturbances else _ENOUGH_FOR_RUNS
+    if coarse is not table and _share(found, window_samples(model)) < enough:
         found = replace(found, pessimistic=_in_slabs(table, model))
     return replace(found, verified=found.core)
 

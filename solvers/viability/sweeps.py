@@ -4,11 +4,13 @@ from typing import Any
 
 import numpy as np
 
+from feasym.codegen.cores import on_threads
 from feasym.solvers.core.arrays import Floats
 from feasym.solvers.core.grid_function import GridFunction
 from feasym.solvers.viability import kernels
 
 _MOST_SWEEPS = 600
+_SHARED = 100_000  # nodes
 _RESOLUTION = 0.005  # of the floor: a smaller rise is ignored, or interpolation would leak losses into every cell
 
 
@@ -51,12 +53,18 @@ class Sweeper:
         self.ledger.changed[:-1][spread(rise > 0, self.table, 1, (-1,)).reshape(-1)] = self.clock
 
     def converge(self) -> None:
-        mesh, scratch = self.table.mesh, kernels.Scratch.of(self.game)
-        n, lines = len(mesh.counts), len(self.V) // int(mesh.counts[-1])
+        n, lines = len(self.table.axes), len(self.V) // len(self.table.axes[-1])
+        if self.clock == 1 and len(self.V) > _SHARED:  # most nodes never rise, and threads can find that out
+            size = lines // 16 + 1
+            on_threads(lambda start: self._sweep((start, min(start + size, lines)), True, 0), range(0, lines, size))
+            self.clock += lines + 1
         for count in range(_MOST_SWEEPS):
-            backwards = (count // 2 % 2 ** (n - 1)) ^ (count % 2 * (2**n - 1))
-            arrays = self.game, mesh, self.V, scratch, self.ledger, np.zeros(n, np.int64)
-            raised = kernels.sweep(*arrays, backwards, self.clock + 1, *self.settings)
+            raised = self._sweep((0, lines), False, (count // 2 % 2 ** (n - 1)) ^ (count % 2 * (2**n - 1)))
             self.clock += lines + 1
             if not raised:
                 break
+
+    def _sweep(self, lines: tuple[int, int], looking: bool, backwards: int) -> int:
+        work = kernels.Scratch.of(self.game), self.ledger, np.zeros(len(self.table.axes), np.int64)
+        order = lines, looking, backwards, self.clock + 1
+        return kernels.sweep(self.game, self.table.mesh, self.V, *work, *order, *self.settings)
