@@ -76,8 +76,10 @@ def verify(game: Game, step: Step, mesh: Mesh, V: Any, guide: Any, s: Scratch, w
     """Try the input that is safest at each block's middle. In one cell, then try the one for the part that failed.
 
     Either may also be held for several steps. A table cannot show a sharp ridge, so no single step leads off one.
+    The last of the game's disturbances is set to the one that failed, since the samples may have missed it.
     """
     n, m, q, aim, ends = len(mesh.counts), len(game.bounds), len(step.ranges), -ROUND_OFF * game.floor, work.ends
+    samples = game.disturbances
     for b in range(len(blocks.sides)):
         cell = blocks.sides[b] == 1
         for i in range(n):
@@ -87,6 +89,8 @@ def verify(game: Game, step: Step, mesh: Mesh, V: Any, guide: Any, s: Scratch, w
                 high = low
             ends[GIVEN, i], ends[GIVEN + 1, i], work.patch.box[LOW, i], work.patch.box[HIGH, i] = low, high, low, high
             s.given[i] = (low + high) / 2
+        for j in range(samples.shape[1]):
+            samples[len(samples) - 1, j] = samples[0, j]
         least, most, _ = gather(mesh, V, work.patch)
         blocks.levels[b] = np.nan if least > -aim else -np.inf
         for attempt in range(0 if least > -aim else 2 if cell else 1 if most <= 0 else 0):
@@ -114,6 +118,8 @@ def verify(game: Game, step: Step, mesh: Mesh, V: Any, guide: Any, s: Scratch, w
                 ends[GIVEN, n + j] = s.best[j]
             for i in range(n):
                 s.given[i] = (worst[LOW, q + i] + worst[HIGH, q + i]) / 2
+            for j in range(samples.shape[1]):
+                samples[len(samples) - 1, j] = (worst[LOW, j] + worst[HIGH, j]) / 2
 
 
 @kernel

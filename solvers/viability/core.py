@@ -76,10 +76,12 @@ def verified_core(game: Game, step: Step, proposed: GridFunction, needless: Call
 def _verify(game: Game, step: Step, table: GridFunction, proposed: GridFunction, parts: int, blocks: Blocks) -> None:
     n, size = len(table.axes), max(_BLOCKS_A_TASK, len(blocks.sides) // (8 * usable_cores()))
     tables: Any = table.mesh, table.values.reshape(-1), proposed.values.reshape(-1)
+    spare = game.disturbances[: 1 if len(game.disturbances) > 1 else 0]
 
     def task(start: int) -> None:
         work = BoundWork.of(step, n, len(game.bounds), len(step.ranges) + n, parts)
-        verify(game, step, *tables, Scratch.of(game), work, blocks.pick(slice(start, start + size)))  # type: ignore[call-arg]
+        own = game._replace(disturbances=np.vstack([game.disturbances, spare]))
+        verify(own, step, *tables, Scratch.of(own), work, blocks.pick(slice(start, start + size)))  # type: ignore[call-arg]
 
     on_threads(task, range(0, len(blocks.sides), size))
 
