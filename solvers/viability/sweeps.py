@@ -66,5 +66,5 @@ class Sweeper:
 
     def _sweep(self, lines: tuple[int, int], looking: bool, backwards: int) -> int:
         work = kernels.Scratch.of(self.game), self.ledger, np.zeros(len(self.table.axes), np.int64)
-        order = lines, looking, backwards, self.clock + 1
-        return kernels.sweep(self.game, self.table.mesh, self.V, *work, *order, *self.settings)
+        arrays = self.game, self.table.mesh, self.V, *work
+        return kernels.sweep(*arrays, lines, looking, backwards, self.clock + 1, *self.settings)
