@@ -27,7 +27,8 @@ def safety(subject: SafetyFilter) -> Library:
     if not isinstance(subject.safe_set, PolytopeSet | Barrier):
         found = exportable(subject.safe_set)
         return _library(subject, grid.apply, grid.GridFilter(found, subject.margin), 400, cost_of(found))
-    return _library(subject, apply, RowFilter(subject.safe_set, subject.margin), 1000)
+    cases = 1000 if isinstance(subject.safe_set, Barrier) else 2000
+    return _library(subject, apply, RowFilter(subject.safe_set, subject.margin), cases)
 
 
 def _library(subject: SafetyFilter, kernel: Callable[..., int], corrector: Any, cases: int, more: str = "") -> Library:
